@@ -58,7 +58,7 @@ def _silences() -> list[Silence]:
 def _ack_forms(alerts: Sequence[Alert]) -> Iterator[Form]:
     firing = (one for one in alerts if one.state == "firing")
     if options := {f"{rule_title(one.rule)} {short_id(one)}": one for one in firing}:
-        hint = "Say that you are on it. It goes on firing, but no longer drains its node."
+        hint = "Say that you are on it. The alert goes on firing, but no longer drains its node."
         yield Form("Acknowledge", hint, Actor.acknowledge, choices=[("Alert", options)])
 
 
@@ -66,14 +66,14 @@ def _silence_form(nodes: str, rules: Mapping[str, Sequence[str]]) -> Form:
     def act(actor: Actor, chosen: Sequence[str], lasting: timedelta, reason: str) -> None:
         actor.silence(nodes, chosen, lasting, reason, custom_rules=chosen)
 
-    hint = "The alerts are not delivered until it ends. They are still stored and counted."
+    hint = "The alerts are not delivered until the silence ends. They are still stored and counted."
     return Form("Silence", hint, act, choices=[("Rules", rules), ("For", _SPANS)])
 
 
 def unsilence_forms(silences: Sequence[Silence]) -> Iterator[Form]:
     rows = map(action_layouts.silence_row, silences)
     if options := {f"{row['number']}: {row['named_rules']} on {row['place']}": row["number"] for row in rows}:
-        hint = "It ends for all of its nodes. Alerts that still fire are then delivered."
+        hint = "The silence ends for all of its nodes. Alerts that still fire are then delivered."
         yield Form("End silence", hint, Actor.unsilence, choices=[("Silence", options)])
 
 
@@ -86,7 +86,7 @@ def _node_forms(node: str) -> Iterator[Form]:
     yield Form("Drain", "Running jobs finish, and no new one starts.", Actor.request_drain, [node])
     hint = "The node's alerts close. A fault that lasts fires again."
     yield Form("Record repair", hint, Actor.repair, [node], text_label="What was done")
-    hint = "It returns only if its health and the site's checks pass."
+    hint = "The node returns only if its health check and the site's checks pass."
     yield Form("Return to service", hint, Actor.request_undrain, [node])
 
 
@@ -94,9 +94,7 @@ def show_forms(forms: Sequence[Form], origin: Origin) -> None:
     if not forms or origin == "imported":
         return
     if not current_viewer().name:
-        st.caption(
-            "Log in to silence, acknowledge, drain or repair. Without a login, these are commands only."
-        )
+        st.caption("Log in to silence, acknowledge, drain or repair, or use the command line.")
         return
     with st.container(horizontal=True, gap="xsmall"):
         for form in forms:

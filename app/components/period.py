@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import streamlit as st
 
 from rackpulse.app.components.controls import text_field
+from rackpulse.app.components.tables import stopping_on_error
 from rackpulse.app.components.url import change_url, control_key, sync_url
 from rackpulse.presentation.periods import (
     format_iso_time,
@@ -19,7 +20,7 @@ from rackpulse.presentation.periods import (
 from rackpulse.system.errors import RackpulseError
 
 NOW, ALL_TIME = "Now", "All time"
-"""The default ranges that are not a span before now."""
+"""The default ranges of pages that do not default to a span such as 24h."""
 _SPANS = {
     "5m": "5 min",
     "15m": "15 min",
@@ -74,12 +75,8 @@ def use_zone(name: str) -> bool:
 
 def chosen_period(now: datetime) -> tuple[datetime | None, datetime | None]:
     """Return the chosen range, with None for an open end. If it is invalid, say so and stop the page."""
-    try:
+    with stopping_on_error("The period cannot be read."):
         return _parse_range(now)
-    except RackpulseError as error:
-        st.error("The period cannot be read.")
-        st.text(str(error))
-        st.stop()
 
 
 def chosen_bounds(now: datetime) -> Bounds:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from html import escape
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ from streamlit.delta_generator import DeltaGenerator
 from rackpulse.app.components.links import may_follow, node_link, with_period
 from rackpulse.model.rows import Row
 from rackpulse.presentation.layouts import Heading
+from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import printable
 
 _UNBROKEN_CHARACTERS = 24
@@ -53,7 +55,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], ends_in_
     """Show a table. With `ends_in_prose`, a narrow window puts the last column below the rest of its row."""
     head = "".join(f"<th>{as_html(heading)}</th>" for heading in headings)
     body = "".join("<tr>" + "".join(f"<td>{as_html(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-    classes, style = "rp-table" + " rp-prose" * ends_in_prose, f"--columns: {len(headings) - 1}"
+    classes, style = "rp-table rp-prose" if ends_in_prose else "rp-table", f"--columns: {len(headings) - 1}"
     st.html(f'<table class="{classes}" style="{style}"><tr>{head}</tr>{body}</table>')
 
 
@@ -88,6 +90,17 @@ def show_line(*parts: str | Span) -> None:
 def show_links(*links: Span | None) -> None:
     """Show links on one line, leaving out any that is None or that the viewer cannot open."""
     st.html(f"<div>{' · '.join(as_html(one) for one in links if one and may_follow(one.link))}</div>")
+
+
+@contextmanager
+def stopping_on_error(headline: str, show: Callable[[str], object] = st.error) -> Iterator[None]:
+    """End the page on an expected failure. Its message may quote a URL, so it is not shown as Markdown."""
+    try:
+        yield
+    except RackpulseError as error:
+        show(headline)
+        st.text(str(error))
+        st.stop()
 
 
 def in_two_columns(items: Sequence[T], **column_options: Any) -> Iterator[tuple[DeltaGenerator, T]]:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -74,9 +75,8 @@ def _chart(lines: LineData, alert: Alert, incident: Incident) -> alt.LayerChart:
     peers = [HIGHEST, MEDIAN, LOWEST] if MEDIAN in points["line"].array else []
     time = time_axis(incident.since, incident.until)
     # Leave room at the top, or a line at 100% would lie on the edge.
-    value = value_axis(lines.unit).scale(
-        domainMax=1.05 * float(points["value"].max()) if points["value"].any() else 1
-    )
+    top = 1.05 * float(points["value"].max()) if points["value"].any() else 1
+    value = value_axis(lines.unit).scale(domainMax=top)
     colours = [_CULPRIT_COLOURS[index % len(_CULPRIT_COLOURS)] for index in range(len(culprits))]
     legend = alt.Legend(orient="bottom", columns=4, symbolType="stroke", labelLimit=240)
     colour = alt.Color("line:N", title=None, legend=legend).scale(
@@ -86,18 +86,13 @@ def _chart(lines: LineData, alert: Alert, incident: Incident) -> alt.LayerChart:
     band = lowest.merge(highest[["ts", "value"]].rename(columns={"value": "highest"}), on="ts")
     own = points[points["line"].isin(culprits)]
     span = pd.DataFrame({"ts": [alert.started_at], "end": [alert.resolved_at or incident.until]})
+    channels: dict[str, Any] = {"x": time, "y": value, "detail": "stretch:N"}
     layers = [
         alt.Chart(span).mark_rect(color=RED, opacity=0.08, clip=True, aria=False).encode(time, x2="end:T"),
         alt.Chart(span).mark_rule(color=RED, strokeDash=[4, 4], aria=False).encode(time),
-        alt.Chart(band)
-        .mark_area(color=GREY, opacity=0.3, clip=True)
-        .encode(time, value, y2="highest:Q", detail="stretch:N"),
-        *(
-            alt.Chart(rows)
-            .mark_line(strokeWidth=width, clip=True)
-            .encode(time, value, colour, detail="stretch:N")
-            for rows, width in [(median, 1.5), (own, 2)]
-        ),
+        alt.Chart(band).mark_area(color=GREY, opacity=0.3, clip=True).encode(y2="highest:Q", **channels),
+        alt.Chart(median).mark_line(strokeWidth=1.5, clip=True).encode(colour, **channels),
+        alt.Chart(own).mark_line(strokeWidth=2, clip=True).encode(colour, **channels),
         alt.Chart(isolated(own)).mark_circle(size=20, opacity=1, clip=True).encode(time, value, colour),
         tooltips(points, [*culprits, *peers], time),
     ]

@@ -21,13 +21,13 @@ from rackpulse.app.components.tables import (
     show_links,
     show_pairs,
     show_title,
+    stopping_on_error,
 )
 from rackpulse.app.pages.alerts.cells import alert_tone, job_links, show_alerts, truncated
 from rackpulse.app.pages.alerts.charts import show_incident
 from rackpulse.app.pages.tab_title import set_tab_title
 from rackpulse.model import Alert
 from rackpulse.model.rules import USERS_MISTAKES
-from rackpulse.system.errors import RackpulseError
 
 _MAX_NODES = 16
 
@@ -36,21 +36,16 @@ _MAX_NODES = 16
 def show_alert(prefix: str) -> None:
     show_line(Span("All alerts", link="alerts"))
     now, is_operator = datetime.now(UTC), not current_access().viewer.scope
-    try:
+    with stopping_on_error("This alert cannot be shown.", st.warning):
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
             nearby = search.related_alerts(connection, alert)
         revisions = history(current_access().files().data, alert.id) if is_operator else []
-    except RackpulseError as error:
-        st.warning("This alert cannot be shown.")
-        st.text(str(error))
-        return
     show_title(title := rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
     set_tab_title(title, short_id(alert), "Alerts")
     with st.container(border=True, gap="xsmall"):
-        show_line(
-            Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert)), "·", sentence(alert.summary)
-        )
+        state = Span(f"{alert.severity}, {state_text(alert)}", alert_tone(alert))
+        show_line(state, "·", sentence(alert.summary))
         if alert.action:
             is_for_viewer = is_operator or alert.rule in USERS_MISTAKES
             show_line(Span("What to do:" if is_for_viewer else "For operators:", "faint"), alert.action)

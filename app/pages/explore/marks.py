@@ -52,7 +52,7 @@ def show_marks(marks: Sequence[Mark]) -> None:
     rows: list[list[Cell]] = []
     for mark in sorted(marks, key=lambda mark: mark.since, reverse=True):
         first = mark.first[0]
-        rows.append([format_time(first["started_at"]), Span(_name(first), link=_page(first))])
+        rows.append([format_time(first["started_at"]), Span(_name(first), link=_link_of_one(first))])
         if mark.count_all > 1:
             rows[-1].append(Span(f"one of {_counted(mark)}", link=_link(mark)))
     show_table([], rows)
@@ -78,11 +78,12 @@ def _tip(mark: Mark) -> list[str]:
     ] + more
 
 
-def _page(one: Row) -> str:
+def _link_of_one(one: Row) -> str:
     return link("alerts", alert=one["id"]) if "rule" in one else job_link(one["job_id"], one["run"])
 
 
 def _link(mark: Mark) -> str:
+    """Link to a mark's only alert or job, or else to the list of its time."""
     if mark.count_all == 1:
-        return _page(mark.first[0])
+        return _link_of_one(mark.first[0])
     return link(f"{mark.kind}s", since=mark.since, until=mark.until + timedelta(seconds=1))

@@ -19,7 +19,7 @@ from rackpulse.app.components.links import job_link, link, node_link
 from rackpulse.app.components.period import chosen_bounds, range_of_imports, set_period
 from rackpulse.app.components.save_form import show_save_form
 from rackpulse.app.components.store import current_access, live, opened
-from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_records
+from rackpulse.app.components.tables import Cell, Span, measured, show_line, show_records, stopping_on_error
 from rackpulse.app.pages.explore import charts, marks
 from rackpulse.app.pages.explore.controls import DisplayOptions, parse_display, show_controls
 from rackpulse.app.pages.explore.drawing import chart_limits, follow_zoom, show_charts
@@ -28,7 +28,7 @@ from rackpulse.presentation.formatting import duration_s
 from rackpulse.presentation.layouts import SIMULATED
 from rackpulse.presentation.periods import format_iso_time, format_time
 from rackpulse.presentation.table_files import as_csv, as_parquet
-from rackpulse.system.errors import RackpulseError, repeated_after_damage
+from rackpulse.system.errors import repeated_after_damage
 
 _MAX_ROWS = 24
 
@@ -66,7 +66,7 @@ def show_series(answer: Answer) -> None:
 def _change(summary: Row) -> str | Span:
     if summary["change_pct"] is None and summary["before"] and summary["compared"] is not None:
         now, before = (duration_s(summary[name]) for name in ("compared_s", "before_s"))
-        return Span(f"unlike: {now} sampled, and {before} before", "faint")
+        return Span(f"not comparable: {now} sampled, and {before} before", "faint")
     return measured(summary["change_pct"], "{:+,.0f}%")
 
 
@@ -144,13 +144,9 @@ st.title("Explore", anchor=False)
 metric = st.query_params.get("metric") or first_metric()
 show_controls(metric)
 parameters = st.query_params.to_dict() | {"metric": metric}
-try:
-    asked = parse_question(parameters), parse_display(parameters)
-except RackpulseError as error:
-    st.error("This choice cannot be drawn.")
-    st.text(str(error))
-else:
-    # The defaults depend on the store, so a saved chart names them.
-    imported = dict(zip(("since", "until"), map(format_iso_time, range_of_imports() or ()), strict=False))
-    show_save_form("explore", {"metric": metric} | imported)
-    show_exploration(*asked)
+with stopping_on_error("This choice cannot be drawn."):
+    question, display = parse_question(parameters), parse_display(parameters)
+# The defaults depend on the store, so a saved chart names them.
+imported = dict(zip(("since", "until"), map(format_iso_time, range_of_imports() or ()), strict=False))
+show_save_form("explore", {"metric": metric} | imported)
+show_exploration(question, display)

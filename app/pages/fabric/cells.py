@@ -21,7 +21,7 @@ def nodes_cell(nodes: Collection[str]) -> Cell:
     if not nodes:
         return Span("not named", "faint")
     hostlist = fold(nodes)
-    cut = hostlist[:_HOSTLIST_CHARACTERS] + "…" * (len(hostlist) > _HOSTLIST_CHARACTERS)
+    cut = hostlist if len(hostlist) <= _HOSTLIST_CHARACTERS else f"{hostlist[:_HOSTLIST_CHARACTERS]}…"
     return [Span(cut, tip=hostlist), Span(f"({len(nodes):,})", "faint")]
 
 

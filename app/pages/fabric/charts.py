@@ -80,7 +80,7 @@ def show_curve(rows: Sequence[Row]) -> None:
 
 def _curve_name(row: Row) -> str:
     pair = " and ".join(filter(None, [row["node"], row["peer"]]))
-    ways = "both directions together" * (row["directions"] == 2)
+    ways = "both directions together" if row["directions"] == 2 else ""
     return printable(", ".join(filter(None, [row["operation"], pair, ways])))
 
 
@@ -90,7 +90,7 @@ def show_series(heading: str, hint: str, test: Test, rows: Sequence[Row]) -> Non
         {
             **{name: row[name] for name in ("ts", "value", "usual", "node_limit")},
             "is_slow": bool(row["is_slow"]),
-            "check": printable(row["check_id"]) + " (interrupted)" * (not row["is_complete"]),
+            "check": printable(row["check_id"]) + ("" if row["is_complete"] else " (interrupted)"),
             "started": format_time(row["ts"]),
             "median": result_text(test, row["value"]),
             "its usual": result_text(test, row["usual"]),

@@ -31,7 +31,7 @@ _COLOURS = {
     Grade.FAR: "#c23b00",
     Grade.FAILED: "#6a3d9a",
 }
-_UNTRIED, _DIAGONAL, _OUTLINE, _CROSS = "#00000000", "#80808030", "#80808040", "\N{MULTIPLICATION SIGN}"
+_UNMEASURED, _DIAGONAL, _OUTLINE, _CROSS = "#00000000", "#80808030", "#80808040", "\N{MULTIPLICATION SIGN}"
 _TIP_LINES = ("Nodes", "Pairs", "Worst", "Result", "One way", "Back", "Retested")
 # The tooltip is an expression, because a list of fields would show the empty ones too.
 _TIP = alt.ExprRef("{" + ", ".join(f"'{name}': datum['{name}'] || datum.none" for name in _TIP_LINES) + "}")
@@ -102,13 +102,13 @@ def _legend(summary: Summary) -> str:
     ]
     items = "".join(
         f'<span><i style="background: {colour}">{mark}</i>{escape(text)}</span>'
-        for colour, mark, text in [*entries, (_UNTRIED, "", "not measured")]
+        for colour, mark, text in [*entries, (_UNMEASURED, "", "not measured")]
     )
     return f'<div class="rp-key">{items}</div>'
 
 
 def _chart(matrix: Matrix, summary: Summary) -> alt.LayerChart:
-    labels = [printable(block[0]) + " …" * (len(block) > 1) for block in matrix.blocks]
+    labels = [printable(block[0]) + (" …" if len(block) > 1 else "") for block in matrix.blocks]
     cells = pd.DataFrame(
         {"row": row, "column": column, "y": labels[row], "x": labels[column]} | cell
         for row, column, cell in _cells(matrix, summary)
@@ -145,7 +145,7 @@ def _cells(matrix: Matrix, summary: Summary) -> Iterator[tuple[int, int, dict[st
             tip["Pairs"] = f"{cell['pairs']:,} of {possible:,} tried, {cell['poor']:,} slow or failed"
             tip["Worst"] = f"{cell['node']} and {cell['peer']}"
         tip.update(_results(cell, summary) if cell else [("Result", "not measured")])
-        colour = _COLOURS[cell["grade"]] if cell else _UNTRIED
+        colour = _COLOURS[cell["grade"]] if cell else _UNMEASURED
         yield row, column, {"colour": colour} | {name: printable(text) for name, text in tip.items()}
 
 
@@ -155,13 +155,12 @@ def _results(pair: Row, summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Result", ": ".join(filter(None, ["failed", pair["error"]]))
     else:
         apart = f", {distance(value, summary.usual, 'the usual')}" if summary.usual else ""
-        yield "Result", figure(test, value) + apart + ", both directions together" * (summary.directions == 2)
-    for name, way, sender, receiver in [
-        ("One way", "sent", "node", "peer"),
-        ("Back", "received", "peer", "node"),
-    ]:
-        if pair[way] is not None:
-            yield name, f"{figure(test, pair[way])} from {pair[sender]} to {pair[receiver]}"
+        ways = ", both directions together" if summary.directions == 2 else ""
+        yield "Result", figure(test, value) + apart + ways
+    if pair["sent"] is not None:
+        yield "One way", f"{figure(test, pair['sent'])} from {pair['node']} to {pair['peer']}"
+    if pair["received"] is not None:
+        yield "Back", f"{figure(test, pair['received'])} from {pair['peer']} to {pair['node']}"
     if (retests := (pair["attempts"] or 1) - 1) > 0:
         first = "" if pair["first_value"] is None else f"; at first {figure(test, pair['first_value'])}"
         yield "Retested", counted(retests, "time") + first

@@ -23,7 +23,7 @@ from rackpulse.sinks.engine import literal
 
 
 def _queries() -> dict[tuple[Family, str], list[str]]:
-    """Return the columns to read for each family and condition. Plots that agree in those share a query."""
+    """Return the columns to read for each family and condition. Plots with the same two share a query."""
     columns: dict[tuple[Family, str], set[str]] = defaultdict(set)
     for plot in chain(*SECTIONS.values()):
         columns[plot.family, plot.condition] |= {name for name in (*plot.columns, plot.limit) if name}
@@ -37,8 +37,10 @@ def show_history(node: str) -> None:
     span, wanted = until - since, resolution_for(until - since)
     last_seen, ahead = known_nodes()[node]["last_seen"], known_clocks().ahead(node)
     is_outside = is_stale(last_seen, 0, now) and not since < last_seen < now
-    if is_moved := until == now and (is_outside or bool(ahead)):
+    ending = ""
+    if until == now and (is_outside or ahead):  # The range would miss the node's last samples.
         since, until = last_seen - span, last_seen
+        ending = ", when the node was last seen" + (" by its own clock" if ahead else "")
     queries = _queries()
     named = " ".join(history_columns(family, columns, where) for (family, where), columns in queries.items())
     families, period = {family for family, _ in queries}, expiry.ReadPeriod(since, until, now)
@@ -52,8 +54,7 @@ def show_history(node: str) -> None:
             (family, where): node_history(connection, family, node, columns, until, span, where, resolution)
             for (family, where), columns in queries.items()
         }
-    ending = f", when the node was last seen{' by its own clock' * bool(ahead)}" * is_moved
-    reason = f" {expiry.EXPIRED}" * (resolution != wanted)
+    reason = "" if resolution == wanted else f" {expiry.EXPIRED}"
     st.caption(f"{format_period(since, until)}{ending}, showing {resolution.label}.{reason}")
     for heading, plots in SECTIONS.items():
         _show_section(heading, [(plot, tables[plot.family, plot.condition]) for plot in plots], since, until)

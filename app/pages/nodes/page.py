@@ -25,15 +25,14 @@ def show_nodes() -> None:
     now, is_chosen, clocks = datetime.now(UTC), node_filter(known_nodes()), known_clocks()
     silent, states = set(cluster_now().silent), scheduler_states()
     troubled = silent | {name for name, state in states.items() if state["state"] in OUT_OF_SERVICE}
+    troubled |= {node["node"] for node in nodes if node["alerts"] or clocks.skew(node["node"])}
 
     def last_seen(name: str, ts: datetime) -> Cell:
         seen = Span(age(ts - clocks.ahead(name), now), "warn" if name in silent else "plain")
         return [seen, Span(clock_skew(skew), "warn")] if (skew := clocks.skew(name)) else seen
 
     chosen = [node for node in nodes if is_chosen(node["node"])]
-    chosen.sort(
-        key=lambda node: not (node["alerts"] or node["node"] in troubled or clocks.skew(node["node"]))
-    )
+    chosen.sort(key=lambda node: node["node"] not in troubled)
     rows: list[list[Cell]] = [
         [
             node_span(node["node"]),

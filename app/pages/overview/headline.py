@@ -77,7 +77,8 @@ def _read_usage(cluster: Cluster) -> tuple[efficiency.Period, Row]:
 
 def _time_note(cluster: Cluster, period: efficiency.Period) -> str:
     if cluster.is_past:
-        return f"Use is the mean of {format_period(period.since, period.until)}." * (cluster.state == "past")
+        span = format_period(period.since, period.until)
+        return f"Use is the mean of {span}." if cluster.state == "past" else ""
     return f"{'As of' if cluster.state == 'current' else 'As last known, at'} {format_time(cluster.as_of)}."
 
 

@@ -53,7 +53,7 @@ def show_waste() -> None:
     if waste.cluster["nodes"] and waste.cluster["reserved_nodes"] is None:
         st.info("Waste is what jobs reserve and do not use, and no agent finds jobs: see `rackpulse doctor`.")
     elif not waste.users and not waste.jobs:
-        st.info("No job is known to have left any unused in this period.")
+        st.info("No job is known to have left anything unused in this period.")
     of_users, of_jobs = waste_tables(ranking)
     with st.container(horizontal=True, gap="large", key="waste"):
         if waste.users:

@@ -6,11 +6,10 @@ from rackpulse.app.components.controls import choose_segment
 from rackpulse.app.components.save_form import own_questions
 from rackpulse.app.components.saved_questions import Listing
 from rackpulse.app.components.store import current_access
-from rackpulse.app.components.tables import Span, show_line
+from rackpulse.app.components.tables import Span, show_line, stopping_on_error
 from rackpulse.app.pages.saved.entries import show_refusal
 from rackpulse.app.pages.saved.listing import show_listing
 from rackpulse.app.pages.saved.pinned import show_pinned
-from rackpulse.system.errors import RackpulseError
 
 
 def show_saved(listing: Listing) -> None:
@@ -37,10 +36,6 @@ def show_saved(listing: Listing) -> None:
 
 
 st.title("Saved", anchor=False)
-try:
+with stopping_on_error("The saved questions cannot be read."):
     saved = own_questions().read()
-except RackpulseError as error:
-    st.error("The saved questions cannot be read.")
-    st.text(str(error))
-else:
-    show_saved(saved)
+show_saved(saved)
