@@ -21,7 +21,7 @@ from rackpulse.stream.spool.queue import Spool, has_spool
 from rackpulse.system.logs import Warnings, log
 
 BATCH_BYTES = 1_000_000
-RECOUNT_EVERY_S = 30
+LIST_PARTITIONS_EVERY_S = 30
 
 
 class SpoolFeed:
@@ -63,7 +63,7 @@ class KafkaFeed:
         self._client: AIOKafkaClient | None = None
         self._consumer: AIOKafkaConsumer | None = None
         self._stream = ""
-        self._recount_at_s = 0.0
+        self._list_again_at_s = 0.0
         self._warnings = Warnings()
 
     async def read(self, offsets: Mapping[str, int]) -> FeedBatch:
@@ -92,9 +92,8 @@ class KafkaFeed:
             if offsets.get(name, 0) == end:
                 continue
             oldest = (await consumer.beginning_offsets([partition]))[partition]
-            found, moved[name] = await _fetch(
-                consumer, partition, _resume_at(self._topic, offsets.get(name), oldest, end), end
-            )
+            start = _resume_at(self._topic, offsets.get(name), oldest, end)
+            found, moved[name] = await _fetch(consumer, partition, start, end)
             payloads += found
             is_last &= moved[name] >= end
         return FeedBatch(payloads, moved, is_last)
@@ -109,13 +108,12 @@ class KafkaFeed:
         except UnknownTopicOrPartitionError:
             await self._stop_consumer()
             return None
-        if self._consumer and stream == self._stream and time.monotonic() < self._recount_at_s:
+        if self._consumer and stream == self._stream and time.monotonic() < self._list_again_at_s:
             return self._consumer
-        # Listing all topics is costly, so it is done rarely. Asking for only ours would make some brokers
-        # create it.
+        # Listing all topics is costly, but asking for only ours would make some brokers create it.
         numbers = (await self._client.fetch_all_metadata()).partitions_for_topic(self._topic) or ()
         partitions = {TopicPartition(self._topic, number) for number in numbers}
-        self._recount_at_s = time.monotonic() + RECOUNT_EVERY_S
+        self._list_again_at_s = time.monotonic() + LIST_PARTITIONS_EVERY_S
         if self._consumer is None or (stream, partitions) != (self._stream, self._consumer.assignment()):
             await self._stop_consumer()
             self._stream = stream
@@ -154,6 +152,7 @@ async def _fetch(
 
 
 def _resume_at(topic: str, offset: int | None, oldest: int, end: int) -> int:
+    """Return `offset` if the partition has it, and otherwise the oldest offset."""
     if offset is None:
         return oldest
     if offset < oldest:

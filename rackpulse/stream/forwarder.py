@@ -15,10 +15,10 @@ from rackpulse.system.logs import Warnings
 from rackpulse.system.waiting import wait_for_event
 
 _BATCH_BYTES = 128 * 1024
-"""Of the spool's records. Packed, they take about three times as much."""
+"""How much of the spool is read for one batch. The packed messages are about three times as large."""
 _RETRY_S = 1
 _AT_LEAST_EVERY_S = SEND_EVERY_S + 1
-"""Held samples are sent even if the tick that would end their period never comes."""
+"""Waiting samples are sent after this time, even if the tick that would end their period never comes."""
 
 
 class Forwarder:
@@ -49,15 +49,14 @@ class Forwarder:
                 self._is_due.clear()
                 finishing = self._finishing
                 try:
-                    has_more = await self._forward_batch()
+                    if await self._forward_batch():
+                        continue
                 except DamagedSpoolError:
                     raise
                 except RackpulseError as error:
                     self._warnings.warn("stuck", f"Samples wait in the spool: {error}")
                     self._partitions.clear()
                     await asyncio.sleep(_RETRY_S)
-                    continue
-                if has_more:
                     continue
                 if finishing:
                     return
@@ -81,7 +80,7 @@ class Forwarder:
         return self._offset < end_offset
 
     def _pack_oldest(self) -> tuple[bytes, list[Message], int]:
-        """Return the key and messages of the oldest samples, and where the spool ended before."""
+        """Return the oldest samples' key and messages, and the spool's end offset from before the read."""
         end_offset, oldest = self._spool.end_offset(), self._spool.read(self._offset, _BATCH_BYTES)
         # After a node is renamed, its spool holds messages with different keys.
         key = oldest[0][0] if oldest else b""

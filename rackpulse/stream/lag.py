@@ -73,15 +73,13 @@ async def fetch_offset_ranges(brokers: Brokers) -> dict[Partition, range | None]
             except UnknownTopicOrPartitionError:
                 return {}
             numbers = sorted(cluster.partitions_for_topic(SAMPLES_TOPIC) or ())
-            led = defaultdict(list)
+            by_leader = defaultdict(list)
             for number in numbers:
-                led[cluster.leader_for_partition(TopicPartition(SAMPLES_TOPIC, number))].append(number)
-            asked = (
-                _fetch_from_leader(client, leader, its)
-                for leader, its in led.items()
-                if leader not in (None, -1)
-            )
-            held = {number: one for answer in await asyncio.gather(*asked) for number, one in answer.items()}
+                leader = cluster.leader_for_partition(TopicPartition(SAMPLES_TOPIC, number))
+                if leader not in (None, -1):
+                    by_leader[leader].append(number)
+            answers = await asyncio.gather(*(_fetch_from_leader(client, *one) for one in by_leader.items()))
+            held = {number: offsets for answer in answers for number, offsets in answer.items()}
             return {Partition(stream, number): held.get(number) for number in numbers}
     finally:
         await stop_quickly(client.close())

@@ -1,7 +1,7 @@
 """Decides when a node's samples are sent, and packs those that go together into one message.
 
-A request costs a broker, and a message costs a processor, far more than the numbers in it. So a healthy
-node sends once in each `SEND_EVERY_S`. An event, a new error or a change of state is sent at once.
+Brokers and processors spend far more time on each message than on the numbers in it. So a healthy node
+sends once in each `SEND_EVERY_S`. An event, a new error or a change of state is sent at once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ class SendPolicy:
         self._last_seen: dict[Family, list[tuple[object, ...]]] = {}
 
     def is_due(self, sample: Sample) -> bool:
-        """Whether to send now, up to this newest sample. Call it for every sample."""
+        """Whether to send this sample, and all that wait before it, now. Call this for every sample."""
         has_changed = False
         for family, watched in _WATCHED.items():
             if (readings := getattr(sample, family.name)) or not family.is_slow:
@@ -62,7 +62,7 @@ class Message(NamedTuple):
 
 
 def to_messages(records: Sequence[Record]) -> Iterator[Message]:
-    """Pack a spool's records. One that cannot be packed goes as it is, for a processor to judge."""
+    """Pack a spool's records. One that cannot be decoded is sent unchanged, to become a dead letter."""
     held: list[tuple[Record, Sample]] = []
     for record in records:
         try:

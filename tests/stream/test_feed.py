@@ -78,7 +78,7 @@ async def test_a_topic_is_awaited_followed_as_it_grows_and_read_anew_when_recrea
         assert await read_all(feed, offsets) == [b"2"]
         assert await read_all(feed, {}) == [b"1", None, b"2"]
 
-        monkeypatch.setattr(feed_module, "RECOUNT_EVERY_S", 0)
+        monkeypatch.setattr(feed_module, "LIST_PARTITIONS_EVERY_S", 0)
         await broker.drop_topics()
         await produce(broker, b"3", b"4", b"5")
         assert await read_all(feed, offsets) == [b"3", b"4", b"5"]

@@ -17,6 +17,7 @@ from rackpulse.system.text import REPLACEMENT, file_text
 
 _LONGEST_PASSWORD = 1024
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
+_PASSWORD_KEYS = ("kafka_password", "kafka_password_file")
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def _check_tls(settings: KafkaSettings) -> None:
 
 
 def _check_login(settings: KafkaSettings) -> None:
-    given = [
-        name for name in ("kafka_password", "kafka_password_file") if settings.by_key()[name] is not None
-    ]
+    given = [name for name in _PASSWORD_KEYS if settings.by_key()[name] is not None]
     if len(given) > 1:
         raise RackpulseError("both kafka_password and kafka_password_file are set; keep one of them")
     if settings.user is None:
@@ -142,6 +141,7 @@ class _RenewingContext(ssl.SSLContext):
 
 
 def _stamps(settings: KafkaSettings) -> list[tuple[int, int, int]]:
+    """Return a value that changes whenever one of the TLS files does. Raise if one cannot be read."""
     stamps = []
     for name in _TLS_FILES:
         if path := settings.by_key()[name]:

@@ -52,9 +52,8 @@ async def calling_kafka(brokers: Brokers, timeout_s: float = REQUEST_TIMEOUT_S) 
 
 
 async def _unreachable(brokers: Brokers, symptom: str) -> StreamUnavailableError:
-    return StreamUnavailableError(
-        f"cannot reach Kafka at {brokers}: {await find_refusal(brokers) or symptom}"
-    )
+    cause = await find_refusal(brokers) or symptom
+    return StreamUnavailableError(f"cannot reach Kafka at {brokers}: {cause}")
 
 
 async def stop_quickly(stopping: Awaitable[None]) -> None:

@@ -1,7 +1,7 @@
 """Follows one node's samples in Kafka as they arrive, without joining a group or creating a topic."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -27,8 +27,7 @@ class NodeFollower:
     async def catch_up(self, numbers: list[int]) -> list[Sample]:
         """Return the node's latest samples.
 
-        The partition that its name hashes to is tried first. It may use another if partitions have been
-        added.
+        The partition that its name hashes to is read first. If partitions were added, it may use another.
         """
         likely = DefaultPartitioner()(self._node.encode(), numbers, numbers)
         for number in sorted(numbers, key=lambda number: number != likely):
@@ -40,7 +39,11 @@ class NodeFollower:
     async def poll(self, timeout_s: float) -> list[Sample]:
         async with calling_kafka(self._brokers, timeout_s + REQUEST_TIMEOUT_S):
             records = await self._fetch(timeout_s)
-        return list(_decoded(record for record in records if record.key == self._node.encode()))
+        samples: list[Sample] = []
+        for record in records:
+            with suppress(BadMessageError):
+                samples += decode_samples(record.value) if record.key == self._node.encode() else ()
+        return samples
 
     async def _read_tail(self, partition: TopicPartition) -> list[Sample]:
         """Read a growing tail of the partition, until it holds `LOOK_BACK_S` of samples from some node."""
@@ -53,7 +56,8 @@ class NodeFollower:
             ours, sampled_ms = list[Sample](), Counter[str]()
             while await consumer.position(partition) < end:
                 for record in await self._fetch(0.2):
-                    with suppress(BadMessageError):  # Unpacking every node's readings would take too long.
+                    # Unpack only our node's readings, since unpacking them all would take too long.
+                    with suppress(BadMessageError):
                         message = decode_packed(record.value)
                         sampled_ms[message.node] += message.ticks * message.tick_ms
                         ours += decode_samples(record.value) if message.node == self._node else ()
@@ -64,12 +68,6 @@ class NodeFollower:
     async def _fetch(self, timeout_s: float) -> list[ConsumerRecord]:
         fetched = await self._consumer.getmany(timeout_ms=timeout_s * 1000)
         return [record for records in fetched.values() for record in records]
-
-
-def _decoded(records: Iterable[ConsumerRecord]) -> Iterator[Sample]:
-    for record in records:
-        with suppress(BadMessageError):
-            yield from decode_samples(record.value)
 
 
 @asynccontextmanager

@@ -36,7 +36,7 @@ class Groups:
     async def have_live_members(
         self, names: Collection[str], is_settled: Callable[[], bool] = lambda: False
     ) -> bool:
-        """Whether the groups have members that outlast the session timeout, which killed ones do not.
+        """Whether the groups have running members. It waits until any that were killed have timed out.
 
         The wait ends early, with True, once `is_settled` returns True.
         """

@@ -32,6 +32,7 @@ class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer = consumer
         self.rebalancing = True
         self.announced = False
+        """Whether `poll` has returned the current assignment."""
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         self.rebalancing, self.announced = True, False
@@ -42,13 +43,13 @@ class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaStream:
+    """Implements `Stream`."""
+
     def __init__(
         self, brokers: Brokers, consumer: AIOKafkaConsumer, sender: Sender, dead_letters: KafkaFeed
     ) -> None:
+        self._brokers, self._consumer, self._sender = brokers, consumer, sender
         self._dead_letters = dead_letters
-        self._brokers = brokers
-        self._consumer = consumer
-        self._sender = sender
         self._listener = _RebalanceListener(consumer)
         self._name = ""
         self._partition_count = 0

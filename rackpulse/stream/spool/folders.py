@@ -15,6 +15,7 @@ _warnings = Warnings()
 
 
 def spool_of_up(settings: Settings) -> Path:
+    """Return the folder of the spool that `rackpulse up` uses. By default it is inside the store."""
     folder = settings.spool or local_folder(settings.data) / "spool"
     refuse_unsafe_parents(folder, local_folder(settings.data))
     return folder

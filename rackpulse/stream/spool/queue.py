@@ -26,7 +26,7 @@ _SCHEMA = (
     "CREATE TABLE nodes (node TEXT PRIMARY KEY, sequence INTEGER NOT NULL, kafka_partition INTEGER)",
     "CREATE TABLE messages (position INTEGER PRIMARY KEY, key BLOB, payload BLOB, checksum INTEGER)",
 )
-_NUMBER_NODE = """INSERT INTO nodes VALUES (?, ?, ?) ON CONFLICT (node) DO UPDATE
+_SAVE_SEQUENCE = """INSERT INTO nodes VALUES (?, ?, ?) ON CONFLICT (node) DO UPDATE
     SET sequence = excluded.sequence, kafka_partition = coalesce(kafka_partition, excluded.kafka_partition)"""
 _LOG_PAGES = 128
 """The log is kept short, so that it needs little room on a full disk."""
@@ -98,17 +98,15 @@ class Spool:
                 read_version(database, self._path)
             is_alone = not any(is_locked(folder / f"{topic}.{holder}.lock") for holder in _HOLDERS)
             if role != "follower":
-                self._claim = claim(
-                    folder / f"{topic}.{role}.lock", f"{_HOLDERS[role]} the spool in {folder}"
-                )
+                refusal = f"{_HOLDERS[role]} the spool in {folder}"
+                self._claim = claim(folder / f"{topic}.{role}.lock", refusal)
             self._reserve = DiskReserve(folder) if drops_on_full_disk else None
             self._tally = self._open(may_repair=is_alone and role != "follower", is_writer=role == "writer")
             if self._reserve:
                 self._reserve.preallocate(self._db)
             [(self._page_bytes,)] = self._db.execute("PRAGMA page_size")
             if role == "reader":
-                # If a power cut undoes a release, messages are only sent again. The writer's next sync saves
-                # it.
+                # A release need not be synced. If a power cut undoes it, messages are only sent again.
                 self._db.execute("PRAGMA synchronous = NORMAL")
         self.id = self._tally.id
         self.partition = spool_partition(self.id)
@@ -130,7 +128,7 @@ class Spool:
         with self._appending():
             for sample in samples:
                 numbered = replace(sample, spool_id=self.id, sequence=self._tally.next_sequence(sample.node))
-                self._db.execute(_NUMBER_NODE, (sample.node, numbered.sequence, None))
+                self._db.execute(_SAVE_SEQUENCE, (sample.node, numbered.sequence, None))
                 self._insert(sample.node.encode(), encode(numbered))
 
     def append(self, key: bytes, payload: bytes) -> None:
@@ -167,9 +165,6 @@ class Spool:
     def waiting(self) -> int:
         return self._query_number("SELECT count(*) FROM messages")
 
-    def dropped(self) -> int:
-        return self._query_number("SELECT dropped FROM spool")
-
     def keep_partition(self, node: str, proposed: int, partition_count: int) -> int:
         """Return the Kafka partition that the node used before, if it still exists, or else `proposed`."""
         with self._transaction():
@@ -177,13 +172,13 @@ class Spool:
                 "UPDATE nodes SET kafka_partition = ? WHERE node = ? AND coalesce(kafka_partition >= ?, 1)",
                 (proposed, node, partition_count),
             )
-        # A reader's commits are not synced. If this sync fails, the next append saves the choice in the
-        # tally.
+        # A reader's commits are not synced, so sync this one. If that fails, the next append saves it.
         with suppress(OSError):
             sync(self._path.with_name(f"{self._path.name}-wal"))
         return self._query_number("SELECT kafka_partition FROM nodes WHERE node = ?", node)
 
     def _open(self, *, may_repair: bool, is_writer: bool) -> SpoolTally:
+        """Open, create or replace the database, and return the numbers that the spool has used."""
         aside = None
         self._db = self._connect()
         if may_repair and not salvage.is_intact(self._db):
@@ -195,17 +190,17 @@ class Spool:
         # A message that a reader has seen must survive a power cut, or its offset would be used twice.
         self._db.execute("PRAGMA synchronous = FULL")
         self._db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
-        kept = read_tally(self._tally_path)
+        saved = read_tally(self._tally_path)
         if version == 0:
-            self._create(kept.id if kept else uuid.uuid4().hex[:16], aside)
+            self._create(saved.id if saved else uuid.uuid4().hex[:16], aside)
         with self._transaction("DEFERRED"):
-            tally = self._stored_tally()
-        if kept and kept.id == tally.id and (may_repair or is_writer):
-            if kept.end_offset > tally.end_offset and not aside:
+            tally = self._tally_in_database()
+        if saved and saved.id == tally.id and (may_repair or is_writer):
+            if saved.end_offset > tally.end_offset and not aside:
                 log.warning(
                     "The spool %s lacks its last writes, as after a power cut or a full disk", self._path
                 )
-            self._catch_up(tally, kept)
+            self._catch_up(tally, saved)
         return tally
 
     def _connect(self) -> sqlite3.Connection:
@@ -216,9 +211,8 @@ class Spool:
             for statement in _SCHEMA:
                 self._db.execute(statement)
             salvaged = salvage.readable_messages(damaged) if damaged else ()
-            count = self._db.executemany(
-                "INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)", salvaged
-            ).rowcount
+            inserted = self._db.executemany("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?)", salvaged)
+            count = inserted.rowcount
             self._db.execute(
                 "INSERT INTO spool SELECT ?, coalesce(max(position) + 1, 0), 0 FROM messages", (spool_id,)
             )
@@ -226,7 +220,7 @@ class Spool:
         if damaged:
             log.warning("Set aside the damaged spool as %s, and saved %d of its messages", damaged, count)
 
-    def _stored_tally(self) -> SpoolTally:
+    def _tally_in_database(self) -> SpoolTally:
         [(spool_id, end_offset, dropped)] = self._db.execute("SELECT * FROM spool")
         sequences = dict(self._db.execute("SELECT node, sequence FROM nodes"))
         return SpoolTally(spool_id, end_offset, dropped, sequences, self._kafka_partitions())
@@ -234,14 +228,15 @@ class Spool:
     def _kafka_partitions(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT node, kafka_partition FROM nodes WHERE kafka_partition NOTNULL"))
 
-    def _catch_up(self, tally: SpoolTally, kept: SpoolTally) -> None:
-        tally.catch_up(kept)
+    def _catch_up(self, tally: SpoolTally, saved: SpoolTally) -> None:
+        """Raise the database's numbers to those in the tally's own file, so that none is used twice."""
+        tally.catch_up(saved)
         nodes = [(node, last, tally.kafka_partitions.get(node)) for node, last in tally.sequences.items()]
         with self._transaction():
             self._db.execute(
                 "UPDATE spool SET end_offset = ?, dropped = ?", (tally.end_offset, tally.dropped)
             )
-            self._db.executemany(_NUMBER_NODE, nodes)
+            self._db.executemany(_SAVE_SEQUENCE, nodes)
 
     @contextmanager
     def _appending(self) -> Iterator[None]:
@@ -274,12 +269,12 @@ class Spool:
         return bool(pages * self._page_bytes > size_bytes)
 
     def _drop_oldest(self) -> bool:
-        count = self._db.execute(
+        deleted = self._db.execute(
             "DELETE FROM messages WHERE position = (SELECT min(position) FROM messages)"
-        ).rowcount
-        self._db.execute("UPDATE spool SET dropped = dropped + ?", (count,))
-        self._tally.dropped += count
-        return count > 0
+        )
+        self._db.execute("UPDATE spool SET dropped = dropped + ?", (deleted.rowcount,))
+        self._tally.dropped += deleted.rowcount
+        return deleted.rowcount > 0
 
     def _query_number(self, query: str, *parameters: object) -> int:
         with self._transaction("DEFERRED"):

@@ -47,6 +47,5 @@ def readable_messages(path: Path) -> Iterator[MessageRow]:
         for order in ("ASC", "DESC"):
             with suppress(sqlite3.Error, UnicodeDecodeError):
                 database.execute("PRAGMA writable_schema = ON")  # This lets SQLite read a truncated file.
-                yield from filter(
-                    has_valid_checksum, database.execute(f"SELECT * FROM messages ORDER BY position {order}")
-                )
+                rows = database.execute(f"SELECT * FROM messages ORDER BY position {order}")
+                yield from filter(has_valid_checksum, rows)

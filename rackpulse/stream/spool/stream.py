@@ -15,6 +15,8 @@ _BATCH_BYTES = 4_000_000
 
 
 class LocalStream:
+    """Implements `Stream`. `outputs` has a spool for each topic that is published to."""
+
     def __init__(self, samples: Spool, outputs: Mapping[str, Spool]) -> None:
         self._samples = samples
         self._outputs = outputs
@@ -95,6 +97,5 @@ async def open_local_stream(folder: Path) -> AsyncIterator[LocalStream]:
     with ExitStack() as stack:
         samples = stack.enter_context(Spool(folder, "reader"))
         topics = (ALERTS_TOPIC, DEAD_LETTERS_TOPIC)
-        yield LocalStream(
-            samples, {name: stack.enter_context(Spool(folder, "writer", name)) for name in topics}
-        )
+        outputs = {topic: stack.enter_context(Spool(folder, "writer", topic)) for topic in topics}
+        yield LocalStream(samples, outputs)

@@ -1,6 +1,7 @@
 import pytest
 
 from rackpulse.model import decode_sample
+from rackpulse.stream.lag import inspect_spool
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.disks import filled, small_disk
@@ -21,7 +22,7 @@ def test_on_a_full_disk_an_agents_spool_keeps_the_newest_and_grows_again_afterwa
         with filled(disk):  # Whatever fills the disk takes the reserve too.
             for _ in range(98):
                 spool.append(b"n1", bytes(50_000))
-        dropped = spool.dropped()
+        dropped = inspect_spool(disk).dropped
         for _ in range(100):
             spool.append(b"n1", bytes(50_000))
         assert [record.offset for _, record in spool.read(0, 10**9)] == list(range(dropped, 200))

@@ -3,6 +3,7 @@ import sqlite3
 import pytest
 
 from rackpulse.model import decode_sample
+from rackpulse.stream.lag import inspect_spool
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.stream.spool.tally import SpoolTally, read_tally
 from rackpulse.system.errors import RackpulseError
@@ -27,7 +28,7 @@ def test_a_full_spool_drops_the_oldest_and_counts_them(tmp_path, caplog):
         for _ in range(300):
             spool.append(b"n1", bytes(2000))
         kept = [record.offset for _, record in spool.read(0, 10**9)]
-        assert kept == list(range(spool.dropped(), 300))
+        assert kept == list(range(inspect_spool(tmp_path).dropped, 300))
     assert 40 < len(kept) < 100
     assert (tmp_path / "rackpulse.samples.sqlite").stat().st_size < 220_000
     assert len(caplog.messages) == 1
