@@ -11,7 +11,7 @@ from rackpulse.sinks.notify.endpoint import Post
 from rackpulse.sinks.notify.outbox import AlertMessage
 from rackpulse.sinks.notify.webhook import Webhook
 
-LEASE = timedelta(hours=1)
+_FIRES_FOR = timedelta(hours=1)
 """How long an alert fires without a refresh. It is long, so that restarting notify resolves nothing."""
 _CLOCK_MARGIN = timedelta(seconds=5)
 _PATH = "/api/v2/alerts"
@@ -38,7 +38,7 @@ class Alertmanager(Webhook):
             yield Post(msgspec.json.encode([self._firing(alert, now) for alert in some]))
 
     def _firing(self, alert: Alert, now: datetime) -> dict[str, object]:
-        return self._entry(alert, self._labels(alert), min(alert.started_at, now), now + LEASE)
+        return self._entry(alert, self._labels(alert), min(alert.started_at, now), now + _FIRES_FOR)
 
     def _ended(self, alert: Alert, labels: dict[str, str], now: datetime) -> dict[str, object]:
         # Alertmanager keeps an alert firing if its end is in the future by Alertmanager's own clock.
@@ -48,15 +48,14 @@ class Alertmanager(Webhook):
     def _entry(
         self, alert: Alert, labels: dict[str, str], starts_at: datetime, ends_at: datetime
     ) -> dict[str, object]:
+        acknowledged = f"{alert.acked_by}: {alert.ack_reason}".removesuffix(": ")
         annotations = {
             "summary": alert.summary,
             "action": alert.action,
             "jobs": ", ".join(alert.jobs),
             "evidence": msgspec.json.encode(alert.evidence).decode(),
             "silenced": "true" if alert.silenced else "",
-            "acknowledged": f"{alert.acked_by}: {alert.ack_reason}".removesuffix(": ")
-            if alert.acked_by
-            else "",
+            "acknowledged": acknowledged if alert.acked_by else "",
             "url": self.site.link(alert=alert.id),
         }
         return {

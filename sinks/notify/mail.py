@@ -1,4 +1,4 @@
-"""Mail as a receiver of alerts. It gets what a chat gets, as plain text."""
+"""Delivers alerts by mail, with the same text that a chat gets."""
 
 import asyncio
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ later alerts from the topic again. It may repeat a delivery, but it loses none.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from rackpulse.sinks.notify.outbox import OUTBOX_FILE, Outbox, open_outbox
@@ -31,7 +31,7 @@ class OutboxCopy:
         self._saved_changes: int | None = None
 
     async def keep_current(self) -> None:
-        """Return when another notify has taken over, as it may while we are cut off from the bucket."""
+        """Keep saving until another notify takes over, which it may while we cannot reach the bucket."""
         warnings = Warnings()
         while True:
             try:
@@ -51,7 +51,8 @@ class OutboxCopy:
     async def save(self) -> None:
         if (changes := self.outbox.changes()) != self._saved_changes:
             content = self.outbox.serialize()
-            if self._saved_changes is None:  # A folder's log belongs to the database that it came with.
+            # A write-ahead log that was copied from a folder fits only the database that we now replace.
+            if self._saved_changes is None:
                 await asyncio.to_thread(self._storage.delete, _LOG_KEY)
             await asyncio.to_thread(self._storage.put, KEY, content)
             self._saved_changes = changes
@@ -72,13 +73,12 @@ async def open_copy(
         if await wait_for_event(stop, _ASK_EVERY_S):
             yield None
             return
-    with ExitStack() as stack:
-        stack.enter_context(lease.kept())
-        found = await asyncio.to_thread(list, storage.get_all([KEY, _LOG_KEY]))
-        copy = OutboxCopy(storage, lease, stack.enter_context(open_outbox(folder, *found)))
-        yield copy
-        with suppress(OSError):  # The last copy will do.
-            await copy.save_if_ours()
+    with lease.kept():
+        database, log = await asyncio.to_thread(list, storage.get_all([KEY, _LOG_KEY]))
+        with open_outbox(folder, database, log) as outbox:
+            yield (copy := OutboxCopy(storage, lease, outbox))
+            with suppress(OSError):  # The last copy will do.
+                await copy.save_if_ours()
 
 
 def _take(lease: Lease) -> bool:

@@ -1,4 +1,4 @@
-"""What the receivers that people read have in common: which revisions are news, and their words."""
+"""Formats alerts as text for people, in a chat or by mail. They get only the revisions that are news."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,8 +13,6 @@ from rackpulse.sinks.notify.webhook import Webhook
 
 
 class Readable(Webhook, ABC):
-    takes_digests = True
-
     def post_for(self, message: AlertMessage, delivered: Alert | None, now: datetime) -> Post | None:
         alert = message.alert
         if alert.silenced or (delivered and not _is_news(delivered, alert)):
@@ -23,29 +21,30 @@ class Readable(Webhook, ABC):
         return self.post_of(lines, [self.site.link(alert=alert.id)])
 
     def digest_of(self, alerts: Sequence[Alert]) -> Post:
+        """Return one post for several alerts of the same rule, severity and state."""
         first, nodes = alerts[0], {node for alert in alerts for node in alert.nodes}
         jobs = set.intersection(*({*alert.jobs, alert.job_id or ""} - {""} for alert in alerts))
         shared = self.site.labels(alerts) | {"job": ", ".join(sorted(jobs))}
         shared["device"] = first.device or "" if len({alert.device for alert in alerts}) == 1 else ""
         has_one_action = len({alert.action for alert in alerts}) == 1 and first.state == "firing"
         lines = [
-            f"{_status(first, [])}: {len(alerts):,} alerts of {first.rule}" + _on(len(nodes), fold(nodes)),
+            f"{_status(first, [])}: {len(alerts):,} alerts of {first.rule}{_on_nodes(nodes)}",
             f"All share: {_pairs(shared) or 'no label, device or job'}",
             f"The first: {first.summary}",
             f"Action: {first.action}" if has_one_action and first.action else "",
             f"Since {_format_time(min(alert.started_at for alert in alerts))}",
         ]
-        return self.post_of(
-            lines, [self.site.link(rule=first.rule, state=first.state), self.site.link(alert=first.id)]
-        )
+        links = [self.site.link(rule=first.rule, state=first.state), self.site.link(alert=first.id)]
+        return self.post_of(lines, links)
 
     @abstractmethod
     def post_of(self, lines: Sequence[str], links: Sequence[str]) -> Post:
-        """The links are ours. The lines hold text from nodes, and all but the first may be empty."""
+        """Build the post. The lines hold untrusted text from nodes, and all but the first may be empty."""
 
 
-def _on(count: int, names: str) -> str:
-    return f" on {count:,} nodes: {names}" if count > 1 else names and f" on {names}"
+def _on_nodes(nodes: set[str]) -> str:
+    names = fold(nodes)
+    return f" on {len(nodes):,} nodes: {names}" if len(nodes) > 1 else names and f" on {names}"
 
 
 def _pairs(values: dict[str, str]) -> str:

@@ -46,7 +46,7 @@ class Duties(NamedTuple):
     receivers: Mapping[str, Receiver]
     site: Site
     side_task: Callable[[Firing], Awaitable[None]] | None = None
-    """It runs while this is the store's only notify, and is given the alerts that are firing."""
+    """Runs only while no other notify serves the store. Its argument returns the alerts that are firing."""
 
 
 class _Notifier:
@@ -60,25 +60,27 @@ class _Notifier:
     ) -> None:
         self._storage = storage
         self._heartbeat, self._feed, self._outbox, self._workers = heartbeat, feed, outbox, workers
-        self._kinds = {name: worker.kind for name, worker in workers.items()}
         self._warnings = Warnings()
-        self._actions, self._is_closing = Actions(), False
+        self._actions = Actions()
 
     async def run(self, stop: asyncio.Event, copy: OutboxCopy | None, duties: Duties) -> None:
         """Run until `stop` is set, or until another notify or another copy of the store has taken over."""
-        for name in self._outbox.remove_other_receivers(self._kinds.items()):
+        kinds = {name: receiver.kind for name, receiver in duties.receivers.items()}
+        for name in self._outbox.remove_other_receivers(kinds.items()):
             log.info("Forgetting receiver %s, because the settings have removed it or changed its kind", name)
         await self._catch_up()
         # Register after catching up, so that a new receiver is not sent the history.
-        for name, kind in self._kinds.items():
+        for name, kind in kinds.items():
             self._outbox.register(name, kind)
-        if copy:  # Or the next notify would be new too, and skip the alerts that resolve before it starts.
+        if (
+            copy
+        ):  # Otherwise a successor would register them anew, and miss the alerts that resolve meanwhile.
             await copy.save()
         await self._read_silences()
-        log.info("Delivering alerts to %s", ", ".join(self._kinds) or "no receiver")
+        log.info("Delivering alerts to %s", ", ".join(kinds) or "no receiver")
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())
-            running = [tasks.create_task(one.run(lambda: self._is_closing)) for one in self._workers.values()]
+            running = [tasks.create_task(worker.run()) for worker in self._workers.values()]
             reasons = [stop.wait(), self._wait_for_standby(), *([copy.keep_current()] if copy else [])]
             reasons += [self._follow_silences(), self._run_side_task(duties)]
             ends = [tasks.create_task(reason) for reason in reasons]
@@ -114,7 +116,7 @@ class _Notifier:
             self._warnings.warn("silences", f"Delivering goes on, but new silences cannot be read: {error}")
         silences = self._actions.silences(datetime.now(UTC))
         for worker in self._workers.values():
-            worker.obey(silences)
+            worker.set_silences(silences)
 
     async def _wait_for_standby(self) -> None:
         while True:
@@ -139,21 +141,18 @@ class _Notifier:
             self._heartbeat.beat()
             if offsets:
                 self._outbox.add(_decode(payloads), offsets)
-                self._wake_workers()
+                for worker in self._workers.values():
+                    worker.wake()
 
     async def _drain(self, running: list[asyncio.Task[None]]) -> None:
         try:
             await asyncio.wait_for(self._catch_up(), DRAIN_S)
         except (RackpulseError, TimeoutError):
             log.warning("Stopping without the last alerts, which stay on the topic")
-        self._is_closing = True
-        self._wake_workers()
+        for worker in self._workers.values():
+            worker.stop()
         if running:
             await asyncio.wait(running, timeout=DRAIN_S)
-
-    def _wake_workers(self) -> None:
-        for worker in self._workers.values():
-            worker.wake()
 
 
 def _decode(payloads: list[bytes | None]) -> list[AlertMessage]:

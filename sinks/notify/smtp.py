@@ -53,7 +53,7 @@ def send_mail(settings: MailSettings, recipients: Sequence[str], mail: Mail) -> 
             assert server.sock
             server.sock.settimeout(ACCEPT_TIMEOUT_S)
             refused = server.sendmail(settings.sender or "", recipients, message)
-            with suppress(OSError):  # It has the mail, which a retry would only repeat.
+            with suppress(OSError):  # The server has accepted the mail, so a retry would send it twice.
                 server.quit()
     except smtplib.SMTPRecipientsRefused as error:
         raise _refusal(server_name, *min(error.recipients.values())) from None
@@ -102,9 +102,8 @@ def _password(settings: MailSettings) -> str:
 
 
 def _refusal(server_name: str, code: int, text: bytes | str) -> MailNotSentError:
-    return (MailRefusedError if code >= 500 else MailNotSentError)(
-        f"{server_name} says {_answer(code, text)}"
-    )
+    error_type = MailRefusedError if code >= 500 else MailNotSentError
+    return error_type(f"{server_name} says {_answer(code, text)}")
 
 
 def _answer(code: int, text: bytes | str) -> str:

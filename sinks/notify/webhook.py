@@ -1,6 +1,6 @@
-"""A plain webhook, on which the other kinds of receiver build."""
+"""Formats alerts for a plain webhook. The other kinds of receiver override parts of this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import quote
 
@@ -15,8 +15,6 @@ from rackpulse.sinks.notify.site import Site
 
 class Webhook:
     """Gets each revision of an alert as it is on the topic, with its `url` and `labels`."""
-
-    takes_digests = False
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -34,10 +32,6 @@ class Webhook:
         added = {"url": self.site.link(alert=alert.id), "labels": self.site.labels([alert])}
         body = msgspec.json.encode(msgspec.json.decode(payload, type=dict[str, msgspec.Raw]) | added)
         return Post(body, {"Idempotency-Key": f"{quote(alert.id, safe='')}:{alert.revision}"})
-
-    def digest_of(self, alerts: Sequence[Alert]) -> Post:
-        """If it `takes_digests`, return one post for alerts of the same rule, severity and state."""
-        raise NotImplementedError
 
     def refresh_posts(self, firing: list[Alert], now: datetime) -> Iterator[Post]:
         """Return the posts that keep these alerts firing, for a receiver at which alerts expire."""
