@@ -1,9 +1,12 @@
 """DuckDB connections, the mapping of types between DuckDB and Arrow, and quoting for SQL."""
 
+import json
 import re
 import time
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache, lru_cache
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -28,6 +31,17 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def look_up_sql(key: str, texts: Mapping[Any, str]) -> str:
+    """Return SQL for the text that the expression `key` maps to, or NULL if there is none."""
+    cases = " ".join(f"WHEN {literal(name)} THEN {literal(text)}" for name, text in texts.items())
+    return f"CASE {key} {cases} END"
+
+
+def from_json_sql(document: str, structure: object) -> str:
+    """Return SQL that parses the JSON in the expression `document`. `structure` has its names and types."""
+    return f"from_json({document}, {literal(json.dumps(structure))})"
+
+
 def connect_in_memory() -> duckdb.DuckDBPyConnection:
     """Open a new database that uses UTC and never downloads or loads an extension by itself."""
     connection = duckdb.connect(
@@ -38,7 +52,7 @@ def connect_in_memory() -> duckdb.DuckDBPyConnection:
 
 
 def connect_single_threaded() -> duckdb.DuckDBPyConnection:
-    """For a processor's own queries. Its parts already run side by side, and more threads cost more CPU."""
+    """Open a database for a processor's queries. Those already run in parallel, and threads cost CPU time."""
     return connect_in_memory().execute("SET GLOBAL threads = 1")
 
 

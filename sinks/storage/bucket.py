@@ -24,7 +24,7 @@ from rackpulse.system.addresses import SQL_SCHEME, Bucket
 _PARALLEL_REQUESTS = 8
 _PART_BYTES = 8 * 2**20
 _CREATE_ATTEMPTS = 5
-_WRITER = "writer"
+_TOKEN_ATTRIBUTE = "writer"
 
 
 class BucketStorage:
@@ -33,7 +33,7 @@ class BucketStorage:
     is_remote = True
 
     def __init__(self, bucket: Bucket, access: S3Access, file_cache: FileCache) -> None:
-        self._bucket, self._access, self._cache = bucket, access, file_cache
+        self._bucket, self._access, self.cache = bucket, access, file_cache
         # We delete one object at a time, and some servers have no bulk delete.
         options: dict[str, Any] = dict(access.options) | {"aws_disable_bulk_delete": True}
         with self._errors():
@@ -81,19 +81,21 @@ class BucketStorage:
             self._client.put(checked_key(key), content, use_multipart=False)
 
     def put_if_absent(self, key: str, content: bytes) -> bool:
-        """A write may succeed although its reply is lost. So after a failure, we read who has written."""
+        """A write may succeed although its reply is lost. The token tells whether the object is ours."""
         token = uuid.uuid4().hex
         for _ in range(_CREATE_ATTEMPTS):
             with suppress(AlreadyExistsError, BucketUnavailableError), self._errors():
-                self._client.put(checked_key(key), content, mode="create", attributes={_WRITER: token})
+                self._client.put(
+                    checked_key(key), content, mode="create", attributes={_TOKEN_ATTRIBUTE: token}
+                )
                 return True
             with suppress(FileNotFoundError), self._errors():
-                return self._client.get(key).attributes.get(_WRITER) == token
+                return self._client.get(key).attributes.get(_TOKEN_ATTRIBUTE) == token
         raise BucketUnavailableError(f"the server of {self._bucket} keeps failing to create {key}")
 
     def delete(self, key: str) -> None:
         self.discard_copy(key)
-        # After a time-out, obstore does not try this one again.
+        # obstore does not retry a delete that has timed out, so we retry it once.
         with suppress(FileNotFoundError):
             with suppress(BucketUnavailableError), self._errors():
                 self._client.delete(checked_key(key))
@@ -105,12 +107,12 @@ class BucketStorage:
         return f"{self._bucket}/{checked_key(key)}"
 
     def new_file(self, key: str) -> Path:
-        return self._cache.new_file()
+        return self.cache.new_file()
 
     def finish_file(self, key: str, path: Path) -> None:
         with self._errors():
             self._client.put(checked_key(key), path, chunk_size=_PART_BYTES, max_concurrency=4)
-        self._cache.keep(self.address(key), path)  # The rollup and the rules are about to read it.
+        self.cache.keep(self.address(key), path)  # The rollup and the rules are about to read it.
 
     def open_file(self, key: str) -> BinaryIO:
         def download(target: BinaryIO) -> None:
@@ -121,18 +123,18 @@ class BucketStorage:
             verify(key, target)
 
         try:
-            return self._cache.open(self.address(key), download)
+            return self.cache.open(self.address(key), download)
         except BucketUnavailableError as error:
-            # Every retry has failed for this object. If the server gives us another, it is not away.
+            # Every retry has failed for this object. If the server returns another, the object is at fault.
             if re.search("InternalError|500 Internal", str(error)) and self.get(IDENTITY_KEY):
                 raise OSError(s3_access.LOST_OBJECT) from None
             raise
 
     def has_copy(self, key: str) -> bool:
-        return self._cache.has(self.address(key))
+        return self.cache.has(self.address(key))
 
     def discard_copy(self, key: str) -> None:
-        self._cache.discard(self.address(key))
+        self.cache.discard(self.address(key))
 
     def sql_path(self, key: str) -> str:
         return f"{self._bucket}/{key}".replace("s3", SQL_SCHEME, 1)
@@ -149,9 +151,6 @@ class BucketStorage:
 
     def sync(self, keys: Iterable[str]) -> None:
         pass
-
-    def trim_cache(self) -> None:
-        self._cache.trim()
 
     def check_conditional_writes(self) -> None:
         """Refuse a server on which two processors could both make the same commit, and so lose rows."""
@@ -175,7 +174,7 @@ class BucketStorage:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        """Let through the errors that are about one key, and convert the rest."""
+        """Turn obstore's errors into `BucketError`, unless they say that an object exists or is missing."""
         try:
             yield
         except AlreadyExistsError:

@@ -1,4 +1,4 @@
-"""The checksum in a Parquet file's name. DuckDB ignores Parquet's own, which also leave the footer out."""
+"""The checksum in a Parquet file's name. Parquet's own checksums omit the footer, and DuckDB ignores them."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def with_checksum(name: str, file: BinaryIO) -> str:
 
 
 def has_checksum(key: str) -> bool:
-    """The files of version 1, and those of other programs, have none."""
+    """Files written in store format 1, or by other programs, have no checksum."""
     return bool(_IN_NAME.search(key))
 
 

@@ -13,19 +13,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rackpulse.system.files import free_bytes, make_writable_folder
+from rackpulse.system.files import LOW_DISK_BYTES, free_bytes, make_writable_folder
 from rackpulse.system.logs import Warnings
 
-_FILLED_SHARE, _CHECK_AFTER_SHARE = 0.8, 0.02
+_EVICT_TO_SHARE, _CHECK_AFTER_SHARE = 0.8, 0.02
 """Listing the folder is slow, so eviction leaves room for what ten processes add between their checks."""
 _BLOCK_BYTES = 4096
 _ABANDONED_AFTER_S = 3600
-_NOTE_USE_AFTER_S, _IN_USE_FOR_S = 60, 300
+_TOUCH_AFTER_S, _IN_USE_FOR_S = 60, 300
 _SCRATCH = ".tmp"
 
 
 class FileCache:
-    """It is thread-safe."""
+    """A thread-safe cache that evicts the least recently opened files."""
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder, limit_bytes
@@ -38,8 +38,8 @@ class FileCache:
             cached = self._path(address).open("rb", buffering=0)
             status = os.fstat(cached.fileno())
             if status.st_size:  # Copies are not synced, so a power cut can empty one.
-                if abs(time.time() - status.st_mtime) > _NOTE_USE_AFTER_S:
-                    os.utime(cached.fileno())  # The file that was opened longest ago is evicted first.
+                if abs(time.time() - status.st_mtime) > _TOUCH_AFTER_S:
+                    os.utime(cached.fileno())
                 return cached
             cached.close()
         scratch = self.new_file()
@@ -60,6 +60,7 @@ class FileCache:
         return path
 
     def keep(self, address: str, scratch: Path) -> None:
+        """Move a file from `new_file` into the cache."""
         size_bytes = max(scratch.stat().st_size, _BLOCK_BYTES)
         scratch.replace(self._path(address))
         with self._lock:
@@ -70,10 +71,11 @@ class FileCache:
     def has(self, address: str) -> bool:
         return self._path(address).exists()
 
-    def trim(self) -> None:
-        """Evict now, since others may have filled the disk."""
+    def has_room(self) -> bool:
+        """Whether the cache's disk has room. This evicts first, since other programs may have filled it."""
         with self._lock, suppress(FileNotFoundError):
             self._evict()
+        return not self._folder.exists() or free_bytes(self._folder) >= LOW_DISK_BYTES
 
     def discard(self, address: str) -> None:
         self._path(address).unlink(missing_ok=True)
@@ -88,18 +90,17 @@ class FileCache:
                 elif time.time() - status.st_mtime > _ABANDONED_AFTER_S:
                     os.unlink(entry.path)
         used_bytes = sum(size_bytes for _, size_bytes, _ in files)
-        # On a small disk, leave half of the room to others.
+        # On a small disk, leave half of the room to other programs.
         limit_bytes = min(self._limit_bytes, (used_bytes + free_bytes(self._folder)) / 2)
         self._bytes_until_check = _CHECK_AFTER_SHARE * limit_bytes
         for used_at_s, size_bytes, path in sorted(files):
-            if used_bytes <= _FILLED_SHARE * limit_bytes:
+            if used_bytes <= _EVICT_TO_SHARE * limit_bytes:
                 break
             if time.time() - used_at_s < _IN_USE_FOR_S:
-                problem = (
-                    f"The cache in {self._folder} is too small to keep the files in use, so reading is slow"
-                )
                 self._warnings.warn(
-                    "small", f"{problem}: it may hold {limit_bytes / 1e6:,.0f} MB; see cache_mb"
+                    "small",
+                    f"The cache in {self._folder} is too small to keep the files in use, so reading is slow: "
+                    f"it may hold {limit_bytes / 1e6:,.0f} MB; see cache_mb",
                 )
             Path(path).unlink(missing_ok=True)
             used_bytes -= size_bytes

@@ -113,9 +113,8 @@ class FolderStorage:
                 objects += self._list_once(key)
             else:
                 status = entry.stat()
-                objects.append(
-                    StoredObject(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
-                )
+                modified_at = datetime.fromtimestamp(status.st_mtime, UTC)
+                objects.append(StoredObject(key, status.st_size, modified_at))
         return objects
 
     def _write(self, key: str, content: bytes, *, only_if_new: bool) -> None:

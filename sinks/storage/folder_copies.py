@@ -35,7 +35,7 @@ def find_original(
 ) -> Path | None:
     """Return the folder that this store was copied from, if it is on this machine and still holds the store.
 
-    `last_reader` is the folder that last read the spool. It goes first, since a backup's records are older.
+    `last_reader` is the store that last read the spool. It is tried first, since a backup's record is older.
     """
     if last_reader and _is_other_copy(Path(last_reader), data):
         return Path(last_reader)
@@ -59,7 +59,7 @@ def is_new_copy(data: StoreAddress, recorded: Location | None) -> bool:
 
 
 def stands_by(data: StoreAddress) -> bool:
-    """Whether this is a copy that has not taken the original's place."""
+    """Whether this store is on standby: a copy that has not taken the original's place."""
     storage = open_storage(data)
     return is_new_copy(data, read_location(storage)) or is_recorded_as_standby(storage)
 
@@ -78,7 +78,7 @@ def unshare(paths: Iterable[Path]) -> None:
 def unshare_databases(store_folder: Path, *, is_new_copy: bool = False) -> None:
     """Unshare the spools and the outbox, unless they are in use.
 
-    In a new copy they cannot be: whoever holds a lock there has taken it through the original's link.
+    In a new copy, a held lock does not show use: its holder has opened the original's link to the lock file.
     """
     for folder in {database.parent for database in store_folder.glob("*/*.sqlite")}:
         is_shared = any(database.stat().st_nlink > 1 for database in folder.glob("*.sqlite"))
@@ -109,7 +109,7 @@ def _path_in_views_file(folder: Path) -> str | None:
         import duckdb
     except ImportError:  # A slim install has no DuckDB.
         return None
-    # Version 1 named the macros `_files_of_<table>`.
+    # Store format 1 named the macros `_files_of_<table>`.
     query = """SELECT macro_definition FROM duckdb_functions()
         WHERE starts_with(function_name, '_scan_') OR starts_with(function_name, '_files_of_')"""
     with suppress(duckdb.Error), duckdb.connect(folder / VIEWS_FILE, read_only=True) as views:

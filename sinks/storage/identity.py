@@ -25,7 +25,7 @@ class Identity(_Format, omit_defaults=True):
     id: str
     is_upgrading: bool = False
     unfinished: dict[str, dict[str, int]] = {}
-    """By table and partition: the offset up to which an interrupted flush of format 1 owes it windows."""
+    """If the last flush in format 1 was interrupted: by table and partition, where missing windows end."""
 
 
 def read_identity(storage: Storage) -> Identity | None:
@@ -49,9 +49,8 @@ def read_identity(storage: Storage) -> Identity | None:
 def ensure_identity(storage: Storage) -> Identity:
     """Return the store's identity, and create it if there is none. Racing callers all get the same one."""
     if not read_identity(storage):
-        storage.put_if_absent(
-            IDENTITY_KEY, msgspec.json.encode(Identity(STORE_FORMAT, uuid.uuid4().hex[:16]))
-        )
+        new = Identity(STORE_FORMAT, uuid.uuid4().hex[:16])
+        storage.put_if_absent(IDENTITY_KEY, msgspec.json.encode(new))
     if identity := read_identity(storage):
         return identity
     raise RackpulseError(f"cannot read {storage.address(IDENTITY_KEY)}: it is gone, or is a broken link")

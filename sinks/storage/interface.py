@@ -34,7 +34,7 @@ class Storage(Hashable, Protocol):
         """Like `get` for each key, but a server is asked for several at once."""
 
     def names(self, prefix: str) -> Sequence[str]:
-        """Return the last names of the keys directly below `prefix`. It is quicker than `list`."""
+        """Return the names of the objects directly below `prefix`. This is quicker than `list`."""
 
     def list(self, prefix: str) -> Sequence[StoredObject]:
         """Return the objects whose keys start with `prefix` and a slash, at any depth, sorted by key."""
@@ -57,7 +57,7 @@ class Storage(Hashable, Protocol):
         """Create an empty local file, which becomes the object on `finish_file`. Delete it after an error."""
 
     def finish_file(self, key: str, path: Path) -> None:
-        """The object is durable on return. The key's last name may differ from the one `new_file` had."""
+        """The object is durable on return. The key may end in another name than it did in `new_file`."""
 
     def open_file(self, key: str) -> BinaryIO:
         """Open the object, or a local copy of it. This raises `FileNotFoundError` if there is none.
@@ -69,7 +69,7 @@ class Storage(Hashable, Protocol):
         """Whether `open_file` needs no download."""
 
     def discard_copy(self, key: str) -> None:
-        """Delete any local copy, which has proved to be damaged."""
+        """Delete the object's cached copy, so that the next `open_file` downloads it again."""
 
     def sql_path(self, key: str) -> str:
         """Return the path by which DuckDB reads the object, after `Store.attach`."""
@@ -78,7 +78,7 @@ class Storage(Hashable, Protocol):
         """Return the `storage_options` with which deltalake reaches an `address`."""
 
     def sync(self, keys: Iterable[str]) -> None:
-        """Make objects durable that deltalake has written. Keys without an object are passed over."""
+        """Make objects durable that deltalake has written. Keys without an object are ignored."""
 
 
 def get_json(storage: Storage, key: str, kind: type[T]) -> T | None:

@@ -17,9 +17,9 @@ from rackpulse.system.logs import log
 PREFIX = "locks"
 RENEW_EVERY_S, EXPIRES_AFTER_S = 8, 30
 _CLOCK_KEY = f"{PREFIX}/clock"
-_HELD = b"held"
-"""A contender's object is empty until it has won."""
-_TELL_AFTER_S = 5
+_WANTED, _HELD = b"", b"held"
+"""The content of a lease's object before and after its writer has won the lock."""
+_LOG_AFTER_S = 5
 
 
 class Lease:
@@ -29,15 +29,15 @@ class Lease:
 
     def take_if_free(self) -> bool:
         """Each contender writes before it looks for others, so at most one finds itself alone."""
-        if _leases(self._storage, self._name, self._key, b"").keys() <= {self._key}:
+        if _write_and_list(self._storage, self._name, self._key, _WANTED).keys() <= {self._key}:
             self.renew()
             return True
         self._storage.delete(self._key)
         return False
 
     def must_yield(self) -> bool:
-        """If a lease has expired under its holder, there can be two. This tells one of them to stop."""
-        leases = _leases(self._storage, self._name, self._key, _HELD)
+        """After a lease has expired unnoticed, a lock can have two holders. This is true for one of them."""
+        leases = _write_and_list(self._storage, self._name, self._key, _HELD)
         return any(key > self._key for key, is_held in leases.items() if is_held)
 
     def renew(self) -> None:
@@ -70,10 +70,10 @@ class BucketLocks:
 
     @contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
-        lease, waited_s, has_told = Lease(self._storage, name), 0.0, False
+        lease, waited_s, has_logged = Lease(self._storage, name), 0.0, False
         while not lease.take_if_free():
-            if waited_s > _TELL_AFTER_S and not has_told:
-                has_told = True
+            if waited_s > _LOG_AFTER_S and not has_logged:
+                has_logged = True
                 log.info("Waiting for the lock %r; a killed holder keeps it for %d s", name, EXPIRES_AFTER_S)
             pause_s = random.uniform(0.05, min(0.2 + waited_s, 2))
             time.sleep(pause_s)
@@ -89,7 +89,7 @@ class BucketLocks:
             yield
 
     def has_holders(self, name: str) -> bool:
-        return bool(_leases(self._storage, name, _CLOCK_KEY, b""))
+        return bool(_write_and_list(self._storage, name, _CLOCK_KEY, b""))
 
     def names(self, prefix: str) -> list[str]:
         names = {one.key.split("/")[1] for one in self._storage.list(PREFIX) if one.key != _CLOCK_KEY}
@@ -99,8 +99,11 @@ class BucketLocks:
         self.has_holders(name)  # This deletes the leases that have expired.
 
 
-def _leases(storage: Storage, name: str, written_key: str, content: bytes) -> dict[str, bool]:
-    """Return by key whether each lease is held, and delete expired ones. A write tells the server's time."""
+def _write_and_list(storage: Storage, name: str, written_key: str, content: bytes) -> dict[str, bool]:
+    """Return by key whether each of a lock's leases is held, and delete those that have expired.
+
+    An object is written first, because its modification time tells us the time by the server's clock.
+    """
     storage.put(written_key, content)
     listed = {one.key: one for one in storage.list(PREFIX)}
     if written_key not in listed:

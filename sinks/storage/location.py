@@ -14,10 +14,7 @@ class Location(msgspec.Struct, frozen=True):
     path: str
     """The folder, or the bucket's URL."""
     inode: int
-    """Unlike the path, the inode is the same in every container and on every machine that mounts it.
-
-    It is 0 for a bucket.
-    """
+    """Unlike the path, the inode is the same wherever the folder is mounted. It is 0 for a bucket."""
     group: str
     """The consumer group of the folder's processors."""
     original: str | None = None

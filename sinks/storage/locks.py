@@ -11,7 +11,7 @@ from rackpulse.system.files import claim, locked
 
 
 class Locks(Protocol):
-    """Each name is either for `exclusive` or for `shared`."""
+    """Locks by name. One name is used either with `exclusive` or with `shared`, never with both."""
 
     def exclusive(self, name: str) -> AbstractContextManager[object]:
         """Wait for the lock, and hold it alone."""

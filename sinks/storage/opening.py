@@ -25,7 +25,7 @@ def open_locks(data: StoreAddress) -> Locks:
 
 
 def open_bucket(bucket: Bucket) -> "BucketStorage":
-    """All callers get the same one, so that they share its connections."""
+    """Return the process's one client for the bucket, so that all callers share its connections."""
     return _shared_bucket(bucket, read_access(), cache_folder())
 
 

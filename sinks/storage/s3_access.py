@@ -13,14 +13,15 @@ from rackpulse.system.errors import RackpulseError, without_keys
 
 CONNECT_TIMEOUT_S, REPLY_TIMEOUT_S = 5, 15
 MAX_RETRIES, RETRY_FOR_S, MAX_BACKOFF_S = 8, 35, 3
-"""These carry a request through throttling and two time-outs. The caller waits out a longer outage."""
+"""With these retries, a request survives throttling and two time-outs. Callers handle longer outages."""
 _ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
+_SERVER_URL = re.compile(r"https?://[\w.:/\[\]-]+", re.ASCII)
 _CAUSES = ("timed out", "connection refused", "connection reset", "dns error")
-_PASSING_STATUSES = (408, 409, 429)
+_TEMPORARY_STATUSES = (408, 409, 429)
 _NOT_FOUND, _NOT_IMPLEMENTED = 404, 501
 NO_OBJECT, LOST_OBJECT = "there is no such object", "the server has lost its content"
 """The faults of a single object. Any other failure to fetch one says nothing about the object."""
@@ -39,7 +40,7 @@ class BucketUnavailableError(BucketError):
 
 class S3Access(NamedTuple):
     options: tuple[tuple[str, str], ...]
-    """By the names that both clients know. They find any other way to log in by themselves."""
+    """Under the names that both clients know. Without a key, each client looks for a role by itself."""
     is_plain_http: bool
 
     def __repr__(self) -> str:
@@ -74,10 +75,7 @@ def read_access() -> S3Access:
 def _is_server_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return (
-            bool(re.fullmatch(r"https?://[\w.:/\[\]-]+", url, re.ASCII) and parts.hostname)
-            and parts.port != 0
-        )
+        return bool(_SERVER_URL.fullmatch(url) and parts.hostname and parts.port != 0)
     except ValueError:
         return False
 
@@ -95,7 +93,7 @@ def _refuse_without_machine_role(has_endpoint: bool) -> None:
 
 
 def is_from_server(error: BaseException) -> bool:
-    """Whether a request has failed. deltalake and DuckDB report that only as text."""
+    """Whether the error is that of a request to the server. deltalake and DuckDB say so only in its text."""
     return isinstance(error, BucketError) or bool(_FAILED_REQUEST.search(str(error)))
 
 
@@ -105,19 +103,21 @@ def to_bucket_error(bucket: Bucket, error: BaseException) -> BucketError:
         return (BucketUnavailableError if _UNAVAILABLE.match(str(error)) else BucketError)(str(error))
     text = _LINE_BREAK.sub(":", str(error)).partition("\n\nDebug source")[0]
     if not (status := re.search(r"status code: (\d{3})[\w ]*", text)):
-        if "certificate" in str(error).lower():
-            return BucketError(f"the certificate of the server of {bucket} is not trusted; see SSL_CERT_FILE")
-        cause = next(
-            (one for one in _CAUSES if one.replace(" ", "") in str(error).lower().replace(" ", "")), ""
-        )
-        return BucketUnavailableError(f"the server of {bucket} does not answer: {cause}".removesuffix(": "))
-    said = " ".join(": ".join(re.findall("<(?:Code|Message)>([^<]{0,200})<", text)).split())
-    cause_text, number = without_keys(said or status[0].removeprefix("status code: ").strip()), int(status[1])
+        return _connection_error(bucket, str(error).lower())
+    reply = " ".join(": ".join(re.findall("<(?:Code|Message)>([^<]{0,200})<", text)).split())
+    cause, code = without_keys(reply or status[0].removeprefix("status code: ").strip()), int(status[1])
     if (
-        number in _PASSING_STATUSES
-        or "RequestTimeout" in said
-        or (number == _NOT_FOUND and not said)  # A gateway says this when the server behind it is down.
-        or (number >= 500 and number != _NOT_IMPLEMENTED)
+        code in _TEMPORARY_STATUSES
+        or "RequestTimeout" in reply
+        or (code == _NOT_FOUND and not reply)  # A gateway says this when the server behind it is down.
+        or (code >= 500 and code != _NOT_IMPLEMENTED)
     ):
-        return BucketUnavailableError(f"the server of {bucket} is not available: {cause_text}")
-    return BucketError(f"the server of {bucket} refuses: {cause_text}")
+        return BucketUnavailableError(f"the server of {bucket} is not available: {cause}")
+    return BucketError(f"the server of {bucket} refuses: {cause}")
+
+
+def _connection_error(bucket: Bucket, text: str) -> BucketError:
+    if "certificate" in text:
+        return BucketError(f"the certificate of the server of {bucket} is not trusted; see SSL_CERT_FILE")
+    cause = next((f": {one}" for one in _CAUSES if one.replace(" ", "") in text.replace(" ", "")), "")
+    return BucketUnavailableError(f"the server of {bucket} does not answer{cause}")

@@ -40,11 +40,11 @@ class _OpenFile:
         return content
 
     def close(self) -> None:
-        """Others may be using it. It is closed when the last one drops it."""
+        """Do nothing, since other threads may be reading. The file is closed with its last reference."""
 
 
 class SqlFiles(AbstractFileSystem):  # type: ignore[misc]
-    """It has only the methods that DuckDB calls to read a list of files."""
+    """Implements only those methods of fsspec that DuckDB calls to read a list of files."""
 
     protocol = SQL_SCHEME
     cachable = False

@@ -99,7 +99,7 @@ class Store:
     def prepare(self) -> Identity:
         """Make the store ready for writing: create it, or bring it up to date."""
         if isinstance(self.data, Path):
-            self._close_folder()
+            self._make_private_folder()
         self.check_writing()
         with self.errors(), self.locks.exclusive("prepare"):
             identity = ensure_identity(self.storage)
@@ -125,7 +125,7 @@ class Store:
             self.identity()  # This refuses a newer store before anything is changed.
             open_bucket(self.data).check_conditional_writes()
 
-    def _close_folder(self) -> None:
+    def _make_private_folder(self) -> None:
         make_writable_folder(self.folder, "store")
         # This refuses a newer store before anything is changed. Until a store exists, no file here is ours.
         our_patterns = _OUR_PATTERNS if self.identity() else ()
@@ -135,7 +135,7 @@ class Store:
                 keep_readable_inside(folder)
 
     def _make_subfolders(self) -> None:
-        if is_open_to_others(self.folder):  # A home or /tmp stays open, so close each subfolder instead.
+        if is_open_to_others(self.folder):  # A home or /tmp stays open, so make each subfolder private.
             for name in _FOLDERS:
                 make_private_folder(self.folder / name)
         for name in ("checkpoints", "actions"):  # Otherwise root's first action would make root the owner.
@@ -149,15 +149,15 @@ class Store:
         """Whether the disk that new files are written to has room."""
         if isinstance(self.data, Path):
             return free_bytes(self.data) >= LOW_DISK_BYTES
-        open_bucket(self.data).trim_cache()
-        return not cache_folder().exists() or free_bytes(cache_folder()) >= LOW_DISK_BYTES
+        return open_bucket(self.data).cache.has_room()
 
     def attach(
         self, connection: DuckDBPyConnection, open_file: Callable[[str], BinaryIO] | None = None
     ) -> DuckDBPyConnection:
         """Let the connection read the store's files by their `sql_path`.
 
-        For a database of its own, `open_file` can take the place of `open_sql_path`.
+        Files are opened with `open_sql_path`, or with `open_file` if that is given. It applies to the whole
+        database, so give it only for one that is not shared.
         """
         if self.storage.is_remote:
             from rackpulse.sinks.storage.sql_files import SqlFiles  # Importing fsspec takes 45 ms.
@@ -187,7 +187,7 @@ class Store:
         return UnreadableStoreError(f"cannot read the store in {self}: {describe(cause)}")
 
     def fetch_error(self, query_error: str) -> RackpulseError | None:
-        """Return the error of a query that has failed on the server or on our cache, and not on a file."""
+        """If a query has failed because of the server or our cache, and not a bad file, return that error."""
         found = _FAILED_FETCH.search(query_error)
         if not (found and isinstance(self.data, Bucket)) or found[1] in _FAULTS_OF_A_FILE:
             return None

@@ -35,17 +35,17 @@ def begin_upgrade(storage: Storage, identity: Identity) -> Identity:
 
 
 def finish_upgrade(storage: Storage, identity: Identity) -> Identity:
-    """Record which windows are still owed, for `Committer`. The tables' logs must have been repaired."""
+    """Record which windows are missing, so that `Committer` adds them. Repair the tables' logs first."""
 
     def offsets(spec: TableSpec) -> dict[str, int]:
-        actions = DeltaLog(storage, spec).actions()
-        return {one["appId"]: one["version"] for action in actions if (one := action.get("txn"))}
+        delta_log = DeltaLog(storage, spec)
+        return delta_log.offsets_at(delta_log.last_whole_version(delta_log.versions()))
 
     unfinished = {}
     for spec in SOURCE_OF:
         of_rows, of_windows = offsets(origin_of(spec)), offsets(spec)
-        if owed := {name: end for name, end in of_rows.items() if end > of_windows.get(name, 0)}:
-            unfinished[spec.name] = owed
+        if missing := {name: end for name, end in of_rows.items() if end > of_windows.get(name, 0)}:
+            unfinished[spec.name] = missing
     upgraded = Identity(STORE_FORMAT, identity.id, unfinished=unfinished)
     put_json(storage, IDENTITY_KEY, upgraded)
     log.info("Upgraded the store to format %d, which older releases cannot open", STORE_FORMAT)

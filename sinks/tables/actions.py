@@ -1,6 +1,6 @@
 """The log of actions: one small, numbered object for each, which put-if-absent gives to exactly one writer.
 
-So a command or a page needs to write only to that folder. The leader copies the actions into a table, from
+So a command or a page writes only below `actions/`. The leader copies the actions into a table, from
 which a reader starts, instead of fetching years of objects one by one.
 """
 
@@ -29,19 +29,19 @@ _AS_JSON = ("rules", "alert_ids")
 
 
 class ActionLog:
-    """It is thread-safe. Get one from `action_log`."""
+    """A thread-safe reader and writer of the log. `action_log` returns the process's shared one."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage, self._lock = storage, threading.RLock()
         self._actions = Actions()
-        self._next_number: int | None = None
+        self._next_number = 0  # Numbers start at 1, so this means that nothing is loaded yet.
 
     def read(self) -> Actions:
         """Return all actions. When there is no new one, this costs one request."""
         with self._lock:
-            if self._next_number is None:
+            if not self._next_number:
                 self._load()
-            while self._next_number and (content := self._storage.get(_key(self._next_number))) is not None:
+            while (content := self._storage.get(_key(self._next_number))) is not None:
                 self._actions = Actions([*self._actions.all, *self._decoded([(self._next_number, content)])])
                 self._next_number += 1
             return self._actions
@@ -71,9 +71,8 @@ class ActionLog:
                 action = msgspec.json.decode(content or b"", type=Action)
                 read_selection(action.nodes or "", "it")
             except (msgspec.DecodeError, ValueError, RackpulseError) as error:
-                log.warning(
-                    "Ignoring the damaged %s: %s", self._storage.address(_key(number)), describe(error)
-                )
+                address = self._storage.address(_key(number))
+                log.warning("Ignoring the damaged %s: %s", address, describe(error))
             else:
                 yield replace(action, number=number)
 
@@ -87,16 +86,12 @@ def copied_up_to(storage: Storage) -> int:
 
 
 def copy_to_table(table: Table) -> None:
-    """The table tracks the log as it does a partition, so two leaders cannot copy an action twice."""
-    actions = action_log(table.storage).read()
-    if actions.last_number and actions.last_number >= table.stored_offset(PREFIX):
-        new = [action for action in actions.all if action.number >= table.stored_offset(PREFIX)]
+    """Copy new actions. Their numbers are committed like offsets, so two leaders cannot copy one twice."""
+    actions, first_new = action_log(table.storage).read(), table.stored_offset(PREFIX)
+    if new := [action for action in actions.all if action.number >= first_new]:
         rows = pa.Table.from_pylist(list(map(to_row, new)), ACTIONS.schema)
-        rows = rows.append_column("partition_id", [[PREFIX] * len(new)]).append_column(
-            "offset", rows["number"]
-        )
-        table.append(rows, {PREFIX: actions.last_number + 1})
-        table.refresh()
+        rows = rows.append_column("partition_id", [[PREFIX] * len(new)])
+        table.append(rows.append_column("offset", rows["number"]), {PREFIX: actions.last_number + 1})
 
 
 def to_row(action: Action) -> dict[str, Any]:
@@ -108,9 +103,8 @@ def _in_table(storage: Storage) -> Iterable[Action]:
     for file in take_snapshot(storage, ACTIONS).files():
         with suppress(OSError, ValueError, pa.ArrowException):  # The log has the same actions.
             for row in open_parquet(storage, ACTIONS, file.key).read().to_pylist():
-                yield msgspec.convert(
-                    row | {name: msgspec.json.decode(row[name]) for name in _AS_JSON}, Action
-                )
+                decoded = {name: msgspec.json.decode(row[name]) for name in _AS_JSON}
+                yield msgspec.convert(row | decoded, Action)
 
 
 def _key(number: int) -> str:

@@ -44,7 +44,7 @@ def to_python(column: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 
 def known_in(column: pa.Array | pa.ChunkedArray) -> Mask | None:
-    """Return which values are not NULL, or None if none is."""
+    """Return a mask of the values that are not NULL, or None if the column has no NULL."""
     return to_numpy(column.is_valid()) if column.null_count else None
 
 
@@ -64,7 +64,7 @@ def to_codes(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 
 def to_ranks(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], pa.Array]:
-    """Return each value's index among the sorted distinct values, and those. NULL comes after them all."""
+    """Return each value's rank, and the sorted distinct values that the ranks index. NULL ranks last."""
     coded = whole(column).dictionary_encode()
     order, count = pc.sort_indices(coded.dictionary).to_numpy(), len(coded.dictionary)
     ranks = np.full(count + 1, count, np.min_scalar_type(count))  # NumPy uses radix sort for up to 16 bits.
@@ -73,7 +73,7 @@ def to_ranks(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], pa.Array
 
 
 def without_unused_texts(column: pa.Array) -> pa.Array:
-    """A part of a dictionary array still has the whole dictionary, and Parquet would store it all."""
+    """Drop the dictionary's unused entries. A slice keeps them all, and Parquet would store them."""
     if not pa.types.is_dictionary(column.type) or len(column.dictionary) < 2:
         return column
     indices = to_numpy(column.indices)

@@ -3,7 +3,7 @@
 DuckDB fails a whole query on one bad file, or reads wrong values from it, since it ignores checksums. So a
 file is checked before use if it was downloaded, or has changed since it was written. Reading all the others
 first would slow every query: readers search those only after a failure, and then repeat the query.
-Maintenance reads them too, little by little, and lists the damaged ones for all readers.
+Maintenance scrubs them: it reads a few in each round, and records the damaged ones for all readers.
 """
 
 import math
@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import BinaryIO, NamedTuple
 
 import duckdb
@@ -30,11 +30,9 @@ RETRY_AFTER_S = 600
 """A file is left out for this long, and then tried again, in case it has been restored."""
 CHECK_EVERY_S = RETRY_AFTER_S / 2
 SEARCH_TIMEOUT_S = 20
-RECORD_KEY = "damaged.json"
-"""The damaged files' keys, by table. Readers check those themselves, so an outdated list does no harm."""
-_RECORD_EVERY_S = 30
+_ASK_BUCKET_EVERY_S = 30
 SCRUB_ROUNDS = int(30 * 86_400 / CHECK_EVERY_S)
-_MOST_SUSPECTS = 4
+_MOST_CHANGED = 4
 """If more files have changed since they were written, the table was copied. Only the latest are checked."""
 _PROGRESS_EVERY_S = 5
 _QUICK_CHECK_S = 0.5
@@ -49,13 +47,38 @@ class Damage(NamedTuple):
         return f"{self.address} is {self.cause}"
 
 
+class _DamageRecord:
+    """The store's list of damaged files. Readers check those themselves, so an outdated list does no harm."""
+
+    KEY = "damaged.json"
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._keys_by_table: dict[str, list[str]] = {}
+        self._read_at_s = -math.inf
+
+    def read(self) -> dict[str, list[str]]:
+        found = get_json(self._storage, self.KEY, dict[str, list[str]]) or {}
+        self._keys_by_table, self._read_at_s = found, time.monotonic()
+        return found
+
+    def save(self, keys_by_table: dict[str, list[str]]) -> None:
+        put_json(self._storage, self.KEY, keys_by_table)
+        self._read_at_s = -math.inf
+
+    def keys_of(self, spec: TableSpec) -> list[str]:
+        if not self._storage.is_remote or time.monotonic() - self._read_at_s > _ASK_BUCKET_EVERY_S:
+            self.read()
+        return self._keys_by_table.get(spec.name, [])
+
+
+# All of a process's readers share what any of them has found.
+_record_of = cache(_DamageRecord)
 _left_out: dict[str, tuple[Damage, float]] = {}
 """By `sql_path`, each file's damage and when it was found."""
 _searched: set[str] = set()
 """The files that a search found intact before its time ran out. The next search goes on from there."""
 _next_check_s: dict[tuple[Storage, TableSpec], float] = {}
-_records: dict[Storage, tuple[dict[str, list[str]], float]] = {}
-"""Each store's list of damaged files, and when it was read."""
 _warnings = Warnings(RETRY_AFTER_S)
 
 
@@ -80,26 +103,26 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
     # One listing is cheapest for a server. In a folder, listing the log would take most of the time.
     folders = {spec.key if storage.is_remote else file.key.rpartition("/")[0] for file in files}
     stored = {one.key: one for folder in folders for one in storage.list(folder)}
-    known, causes, changed, suspects = set(_recorded(storage, spec)), {}, [], []
+    recorded, causes, changed, suspects = set(_record_of(storage).keys_of(spec)), {}, [], []
     for file in files:
         if not (found := stored.get(file.key)):
             causes[file.key] = "missing"
         elif found.size_bytes != file.size_bytes:
             causes[file.key] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
         elif (
-            file.key in known
+            file.key in recorded
             or file.sql_path in _left_out
             or (not storage.is_remote and zlib.crc32(file.key.encode()) % SCRUB_ROUNDS == scrub_round)
         ):
             suspects.append(file)
         elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
             changed.append(file)
-    if len(changed) > _MOST_SUSPECTS and scrub_round is None:  # A reader checks only what is quick to check.
+    if len(changed) > _MOST_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
         changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
-    suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_SUSPECTS:]
+    suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_CHANGED:]
     period = time.time() // CHECK_EVERY_S
     for file in suspects:
-        if cause := _remembered_fault(storage, spec, stored[file.key], file.sql_path in _left_out, period):
+        if cause := _cached_fault(storage, spec, stored[file.key], file.sql_path in _left_out, period):
             causes[file.key] = cause
         else:  # It may have been restored.
             _left_out.pop(file.sql_path, None)
@@ -108,38 +131,37 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
 
 def check_store(storage: Storage) -> list[Damage]:
     """Check every table, and save the list of damaged files. Over 30 days, this reads all of a folder."""
-    _records.pop(storage, None)  # Another processor may have added to it.
+    record = _record_of(storage)
+    record.read()  # Another processor may have added to it.
     scrub_round = int(time.time() / CHECK_EVERY_S) % SCRUB_ROUNDS
     found = {spec.name: check_table(storage, spec, scrub_round) for spec in TABLES}
-    record = {name: [one.key for one in damages] for name, damages in found.items() if damages}
-    if record != _read_record(storage):
-        put_json(storage, RECORD_KEY, record)
-        _records.pop(storage, None)
+    keys_by_table = {name: [one.key for one in damages] for name, damages in found.items() if damages}
+    if keys_by_table != record.read():
+        record.save(keys_by_table)
     return [one for damages in found.values() for one in damages]
 
 
 def record_damage(storage: Storage, spec: TableSpec, key: str) -> None:
-    """Tell all readers of a file that a rollup or a merge has found damaged."""
-    record = _read_record(storage)
-    if key not in (keys := record.setdefault(spec.name, [])):
-        keys.append(key)
-        put_json(storage, RECORD_KEY, record)
-        _records.pop(storage, None)
+    """Tell all readers about a file that a rollup or a merge has found damaged."""
+    record = _record_of(storage)
+    keys_by_table = record.read()
+    if key not in (keys := keys_by_table.get(spec.name, [])):
+        record.save(keys_by_table | {spec.name: [*keys, key]})
 
 
 def check_table_if_due(storage: Storage, spec: TableSpec, can_repeat: bool = False) -> None:
     """Like `check_table`, but a bucket, or a table of many files, is checked only now and then.
 
-    A reader that `can_repeat` its query lists a bucket only for damage that another has recorded.
+    If the reader `can_repeat` a failed query, a bucket is checked only once damage in it has been recorded.
     """
     if can_repeat and storage.is_remote:
-        recorded = {storage.sql_path(key) for key in _recorded(storage, spec)}
+        recorded = {storage.sql_path(key) for key in _record_of(storage).keys_of(spec)}
         if recorded <= left_out().keys():
             return
     if (started_s := time.monotonic()) >= _next_check_s.get((storage, spec), 0):
         check_table(storage, spec)
         is_slow = time.monotonic() - started_s > _QUICK_CHECK_S
-        pause_s = _RECORD_EVERY_S if storage.is_remote else 0
+        pause_s = _ASK_BUCKET_EVERY_S if storage.is_remote else 0
         _next_check_s[storage, spec] = started_s + (CHECK_EVERY_S if is_slow else pause_s)
 
 
@@ -150,18 +172,6 @@ def open_unless_damaged(store: Store, sql_path: str) -> BinaryIO:
     except ChecksumError as error:
         _leave_out(store.storage, {sql_path.removeprefix(store.storage.sql_path("")): f"damaged: {error}"})
         return store.storage.open_file(EMPTY_FILE_KEY)
-
-
-def _read_record(storage: Storage) -> dict[str, list[str]]:
-    return get_json(storage, RECORD_KEY, dict[str, list[str]]) or {}
-
-
-def _recorded(storage: Storage, spec: TableSpec) -> list[str]:
-    record, read_s = _records.get(storage, ({}, -math.inf))
-    if not storage.is_remote or time.monotonic() - read_s > _RECORD_EVERY_S:
-        record = _read_record(storage)
-        _records[storage] = record, time.monotonic()
-    return record.get(spec.name, [])
 
 
 def find_damage(
@@ -207,15 +217,16 @@ def summary(damages: Sequence[Damage]) -> str:
 
 
 def _search(storage: Storage, files: Sequence[tuple[TableSpec, StoredFile]], timeout_s: float) -> bool:
-    started_s = told_s = time.monotonic()
+    """Read the files in order until one proves damaged, and return whether one did."""
+    started_s = logged_s = time.monotonic()
     for count, (spec, file) in enumerate(files):
         if time.monotonic() - started_s > timeout_s:
             return False
-        if time.monotonic() - told_s > _PROGRESS_EVERY_S:
-            told_s = time.monotonic()
+        if time.monotonic() - logged_s > _PROGRESS_EVERY_S:
+            logged_s = time.monotonic()
             log.info("Looking for the file that a query has failed on: %d of %d read", count, len(files))
         if cause := _fault(storage, spec, file.key):
-            # In a bucket, only our copy may have been damaged. That is gone now.
+            # In a bucket, perhaps only our cached copy was damaged, so download the file and read it again.
             if not storage.is_remote or _fault(storage, spec, file.key):
                 _leave_out(storage, {file.key: cause})
             _searched.clear()
@@ -241,10 +252,13 @@ def _fault(storage: Storage, spec: TableSpec, key: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _remembered_fault(
+def _cached_fault(
     storage: Storage, spec: TableSpec, stored: StoredObject, _is_left_out: bool, _period: float
 ) -> str:
-    """A file is read again once a query has failed on it, and after a while: a restore may keep its time."""
+    """Like `_fault`, but cached until the file changes, is left out, or the period ends.
+
+    The period is needed because a file that is restored from a backup may keep its modification time.
+    """
     storage.discard_copy(stored.key)
     return _fault(storage, spec, stored.key)
 

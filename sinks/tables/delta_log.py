@@ -58,12 +58,8 @@ class DeltaLog:
 
         return Versions(numbered(_ENTRY), numbered(CHECKPOINT_SUFFIX))
 
-    def actions(self) -> Iterator[Action]:
-        """Yield the files and transactions of the last checkpoint, then all actions up to any torn entry."""
-        versions = self.versions()
-        return self.actions_up_to(self.last_whole_version(versions), versions)
-
     def actions_up_to(self, last: int, versions: Versions) -> Iterator[Action]:
+        """Yield the files and transactions of the latest checkpoint up to `last`, then the later actions."""
         checkpoint = max((one for one in versions.checkpoints if one <= last), default=-1)
         if checkpoint >= 0:
             content = _required(self._storage.get(self._checkpoint(checkpoint)))
@@ -80,7 +76,7 @@ class DeltaLog:
             yield from map(json.loads, _required(entry).splitlines())
 
     def offsets_at(self, version: int) -> dict[str, int]:
-        """Return the versions of all application transactions. deltalake would reread the log for each."""
+        """Return all offsets, which Delta calls transaction versions. deltalake rereads the log for each."""
         if self._offsets and self._offsets[0] == version:
             return self._offsets[1]
         if self._offsets and 0 < version - self._offsets[0] <= _MOST_ENTRIES_FOR_OFFSETS:
@@ -101,11 +97,11 @@ class DeltaLog:
 
     def last_whole_version(self, versions: Versions) -> int:
         """Return the last version before any torn entry, or -1 if there is none."""
-        torn = self.first_torn_version(versions)
+        torn = self._first_torn_version(versions)
         return max(versions.entries, default=-1) if torn is None else torn - 1
 
     def ends_at(self, version: int) -> bool:
-        """Whether that is the latest version. The next one may also be missing because both have expired."""
+        """Whether `version` is the latest. Its own entry must exist, or the next may just have expired."""
         if self.read_entry(version + 1) is not None:
             return False
         if self.is_trusted(version):
@@ -119,11 +115,11 @@ class DeltaLog:
         self._last_seen = version, read_uptime_s()
 
     def is_trusted(self, version: int) -> bool:
-        """Whether we need not ask again for the version's entry, which lasts at least an hour."""
+        """Whether we saw this version in a bucket so recently that its entry cannot have expired."""
         seen, seen_at_s = self._last_seen
         return self._storage.is_remote and seen == version and read_uptime_s() - seen_at_s < _TRUST_FOR_S
 
-    def first_torn_version(self, versions: Versions) -> int | None:
+    def _first_torn_version(self, versions: Versions) -> int | None:
         recent = versions.entries[-self._recent :]
         entries = zip(recent, self.read_entries(recent), strict=True)
         return next((number for number, one in entries if one is not None and not parse_entry(one)), None)
@@ -140,7 +136,7 @@ class DeltaLog:
     def repair(self) -> Versions:
         """Move a torn entry, all later entries and any torn checkpoint to `_torn`. Return what is left."""
         versions = self.versions()
-        torn = self.first_torn_version(versions)
+        torn = self._first_torn_version(versions)
         lost = [] if torn is None else [version for version in versions.entries if version >= torn]
         checkpoints = [
             self._checkpoint(version)

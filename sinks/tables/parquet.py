@@ -28,7 +28,7 @@ ON_TIME = timedelta(hours=1)
 """Rows that arrive at most this long before or after their own day expire with the rest of that day."""
 _ROW_GROUP_ROWS = 64 * 1024
 """Every row group but a file's last has at least this many rows."""
-QUICK, PACKED, TIGHT = 1, 3, 9
+QUICK, MEDIUM, TIGHT = 1, 3, 9
 """Levels of zstd. Above `QUICK`, each column also gets the encoding that suits it."""
 _WORTH_A_TRIAL_ROWS = 4096
 _TRIAL_RUNS, _TRIAL_RUN_ROWS = 4, 8192
@@ -92,17 +92,17 @@ class FileWriter:
             path_in_table = f"{self._folder}/{with_checksum(self._name, file)}"
         self._key = f"{self._spec.key}/{path_in_table}"
         self._storage.finish_file(self._key, self._path)
-        statistics = {"numRecords": self._rows, "minValues": self._bound(min), "maxValues": self._bound(max)}
+        bounds = {"minValues": self._statistic(min), "maxValues": self._statistic(max)}
         return AddAction(
             path=path_in_table,
             size=size_bytes,
             partition_values={PARTITION_COLUMN: str(self._period)},
             modification_time=time.time_ns() // 1_000_000,
             data_change=is_new_data,
-            stats=json.dumps(statistics),
+            stats=json.dumps({"numRecords": self._rows, **bounds}),
         )
 
-    def _bound(self, pick: Callable[[list[Any]], Any]) -> dict[str, str]:
+    def _statistic(self, pick: Callable[[list[Any]], Any]) -> dict[str, str]:
         bound = {self._spec.time_column: to_datetime(pick(self._times_us)).isoformat()}
         return bound | ({"job_id": pick(self._job_ids)} if self._job_ids else {})
 
@@ -142,9 +142,7 @@ def write_files(
     # Without its zone a timestamp is plain UTC, and needs no time zone database.
     times = rows[spec.time_column].cast(pa.timestamp("us"))
     periods = pc.floor_temporal(times, unit=spec.period).cast(pa.date32())
-    complete = {
-        name for name, column in zip(rows.column_names, rows.columns, strict=True) if not column.null_count
-    }
+    complete = {name for name in rows.column_names if not rows[name].null_count}
     added = []
     with ExitStack() as files:
         for period in pc.unique(periods):
@@ -171,6 +169,7 @@ def _as_stored(rows: pa.Table, spec: TableSpec) -> pa.Table:
 
 
 def _untimely_arrival(period: date) -> date | None:
+    """Return the day of arrival for rows of this day that arrive now, or None if they are on time."""
     now = datetime.fromtimestamp(time.time(), UTC)
     earliest, latest = (now - ON_TIME).date(), (now + ON_TIME).date()
     return None if earliest <= period <= latest else earliest
@@ -189,7 +188,7 @@ def _smallest_encodings(numbers: pa.Table) -> dict[str, str]:
     def sizes(encoding: str) -> list[int]:
         written = io.BytesIO()
         encodings = dict.fromkeys(trial.column_names, encoding)
-        with _writer(written, trial.schema, encodings, PACKED) as writer:
+        with _writer(written, trial.schema, encodings, MEDIUM) as writer:
             writer.write_table(trial)
         group = pq.read_metadata(written).row_group(0)
         return [group.column(index).total_compressed_size for index in range(group.num_columns)]

@@ -55,23 +55,23 @@ class Snapshot(NamedTuple):
     added: dict[str, _Added]
     """The files, by their paths in the table."""
     offsets: dict[str, int]
-    """The versions of its application transactions. It may lack those that no file's position names."""
+    """Its offsets. If deltalake had to read the log, these are only the ones for pending files."""
 
     def files(self) -> list[StoredFile]:
         return [one.file for one in self.added.values()]
 
+    def stored_offset(self, name: str) -> int:
+        return self.offsets.get(name, 0)
+
     def files_not_in(self, windows: "Snapshot") -> list[StoredFile]:
         """List the files that are not rolled up into `windows`, which must be the later snapshot."""
-        return [
-            one.file
-            for one in self.added.values()
-            if (at := one.position) and at.offset > windows.offsets.get(at.transaction_id, 0)
-        ]
+        new = self.added.values()
+        return [one.file for one in new if one.position and one.position.is_pending(windows.stored_offset)]
 
     def is_ahead_of(self, source: "Snapshot") -> bool:
-        """Whether it has rolled up a file of windows that `source` does not have yet."""
+        """Whether these hours include minutes that `source`, an earlier snapshot of the minutes, lacks."""
         rollups = (name for name in self.offsets if name.startswith(ROLLUP_PREFIX))
-        return any(self.offsets[name] > source.offsets.get(name, 0) for name in rollups)
+        return any(self.offsets[name] > source.stored_offset(name) for name in rollups)
 
 
 class _Replayed(NamedTuple):

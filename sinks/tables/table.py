@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -32,7 +32,7 @@ _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 """deltalake would clean the log by the wall clock, even while other writers need it. The vacuum does it."""
 _COMMIT_ATTEMPTS = 20
 _VERSIONS_TRIED = 200
-"""deltalake moves a commit on to the next version this often. After that, we must write its files anew."""
+"""How often deltalake retries a commit whose version another writer took. Then we write its files anew."""
 
 
 class DataFile(NamedTuple):
@@ -59,30 +59,31 @@ def _open(storage: Storage, spec: TableSpec, version: int | None = None) -> Delt
     return DeltaTable(storage.address(spec.key), version, storage.delta_options())
 
 
-def list_files(snapshot: DeltaTable) -> list[DataFile]:
+def _file_fields(snapshot: DeltaTable, *names: str) -> Iterator[tuple[Any, ...]]:
+    """Yield each file's path, and these fields of its entry in the log. Times are in microseconds."""
     actions = pa.table(snapshot.get_add_actions(flatten=True))
-    if not actions.num_rows:
-        return []
-    names = ("path", f"partition.{PARTITION_COLUMN}", "num_records", "size_bytes", "modification_time")
-    return [DataFile(*values) for values in zip(*(actions[name].to_pylist() for name in names), strict=True)]
+    if actions.num_rows:
+        columns = actions.select(["path", *names]).columns
+        plain = (one.cast(pa.int64()) if pa.types.is_timestamp(one.type) else one for one in columns)
+        yield from zip(*(column.to_pylist() for column in plain), strict=True)
+
+
+def list_files(snapshot: DeltaTable) -> list[DataFile]:
+    names = (f"partition.{PARTITION_COLUMN}", "num_records", "size_bytes", "modification_time")
+    return [DataFile(*values) for values in _file_fields(snapshot, *names)]
 
 
 def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, int]]:
     """Return the first and last time in each file, in microseconds, by the file's path."""
-    actions = pa.table(snapshot.get_add_actions(flatten=True))
-    if not actions.num_rows:
-        return {}
-    firsts, lasts = (actions[f"{end}.{time_column}"].cast(pa.int64()).to_pylist() for end in ("min", "max"))
+    spans = _file_fields(snapshot, f"min.{time_column}", f"max.{time_column}")
     # Delta may cut a file's statistics to milliseconds, and other writers may give none.
-    spans = ((first or 0, (last or 2**62) + 1000) for first, last in zip(firsts, lasts, strict=True))
-    return dict(zip(actions["path"].to_pylist(), spans, strict=True))
+    return {path: (first or 0, (last or 2**62) + 1000) for path, first, last in spans}
 
 
 def file_job_ids(snapshot: DeltaTable) -> dict[str, tuple[str, str]]:
     """Return the least and the greatest job id in each file for which the log has them."""
-    actions = pa.table(snapshot.get_add_actions(flatten=True))
-    rows = actions.select(["path", "min.job_id", "max.job_id"]).to_pylist() if actions.num_rows else []
-    return {row["path"]: (row["min.job_id"], row["max.job_id"]) for row in rows if row["max.job_id"]}
+    bounds = _file_fields(snapshot, "min.job_id", "max.job_id")
+    return {path: (least, greatest) for path, least, greatest in bounds if greatest}
 
 
 def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
@@ -101,7 +102,7 @@ class Table:
         self.spec = spec
         self._log = DeltaLog(storage, spec)
         self.snapshot = _open(storage, spec)
-        # deltalake takes milliseconds for this answer, so it is kept by the snapshot's version.
+        # Listing the files takes deltalake milliseconds, so the list is cached by the snapshot's version.
         snapshot = self.snapshot
         self._files_at = lru_cache(maxsize=1)(lambda _: list_files(snapshot))
 
@@ -147,7 +148,7 @@ class Table:
         """Return the offset before which the table has all of this partition's rows."""
         try:
             return self._log.offsets_at(self.snapshot.version()).get(partition_id, 0)
-        except (FileNotFoundError, LookupError, ValueError):  # Another writer's log may be beyond our reader.
+        except (FileNotFoundError, LookupError, ValueError):  # The log has a form that only deltalake reads.
             return self.snapshot.transaction_version(partition_id) or 0
 
     def column_names(self) -> set[str]:
@@ -168,11 +169,9 @@ class Table:
         return self.files_not_in(self.windows)
 
     def files_not_in(self, windows: "Table") -> dict[DataFile, Position]:
-        """Like `pending_files`, by a snapshot of the windows that was taken after ours."""
+        """Return the files that are not rolled up into `windows`, which must have the later snapshot."""
         positions = ((file, position_of(file.path)) for file in self.files())
-        return {
-            file: at for file, at in positions if at and at.offset > windows.stored_offset(at.transaction_id)
-        }
+        return {file: at for file, at in positions if at and at.is_pending(windows.stored_offset)}
 
     def append(
         self,
@@ -203,8 +202,8 @@ class Table:
     def add(self, rows: pa.Table) -> None:
         """Commit rows that come from no stream, and return once that is on disk.
 
-        If a commit's reply is lost, deltalake takes it for a rival's. Repeating it could then bring back
-        files that were merged meanwhile, so we read the log first.
+        If the reply to a commit is lost, deltalake reports a conflict with that very commit. Repeating it
+        could bring back files that were merged meanwhile, so we first look for our files in the log.
         """
         files = write_files(self.storage, self.spec, rows)
         paths = {file.path for file in files}

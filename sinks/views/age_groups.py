@@ -12,21 +12,17 @@ from typing import NamedTuple
 from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.pruning import SPAN_PRECISION_US
-from rackpulse.sinks.views.scans import read_files
+from rackpulse.sinks.views.scans import between_sql, read_files
 
 _AGES_H = (1, 6, 24, 7 * 24)
-_REMOTE_AGES_H = (
-    1,
-    3,
-    6,
-    12,
-    *(24 * days for days in (1, 2, 3, 4, 5, 6, 7, 14, 21, 35, 49, 70, 91, 182, 365)),
-)
-"""In a bucket, opening a file may mean downloading it, so more scans pay."""
-_REMOTE_AGES_OF_HOURS_H = tuple(24 * days for days in (2, 8, 35, 91, 365))
+_REMOTE_AGES_DAYS = (1, 2, 3, 4, 5, 6, 7, 14, 21, 35, 49, 70, 91, 182, 365)
+_REMOTE_AGES_H = (1, 3, 6, 12, *(24 * days for days in _REMOTE_AGES_DAYS))
+"""In a bucket, opening a file may mean downloading it, so more scans are worth their time."""
+_REMOTE_HOURLY_AGES_H = tuple(24 * days for days in (2, 8, 35, 91, 365))
 _FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""
+_Spans = dict[StoredFile, tuple[int, int]]
 
 
 class AgeGroup(NamedTuple):
@@ -37,34 +33,34 @@ class AgeGroup(NamedTuple):
 
 
 def group_by_age(
-    files: Sequence[StoredFile], is_remote: bool = False, are_hours: bool = False
+    files: Sequence[StoredFile], is_remote: bool = False, is_hourly: bool = False
 ) -> list[AgeGroup]:
     """Put each file into exactly one group, by its last row.
 
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
     """
-    rest = [(file, file.span_us) for file in files if file.span_us]
-    newest_us = min(max((last for _, (_, last) in rest), default=0), time.time_ns() // 1000)
+    rest = {file: file.span_us for file in files if file.span_us}
+    newest_us = min(max((last for _, last in rest.values()), default=0), time.time_ns() // 1000)
     groups = []
-    remote_ages_h = _REMOTE_AGES_OF_HOURS_H if are_hours else _REMOTE_AGES_H
+    remote_ages_h = _REMOTE_HOURLY_AGES_H if is_hourly else _REMOTE_AGES_H
     for age_h in remote_ages_h if is_remote else _AGES_H:
-        age_us = age_h * 3600 * 1_000_000
-        older = [(file, span) for file, span in rest if span[1] < newest_us - age_us]
+        since_us = newest_us - age_h * 3600 * 1_000_000
+        older = {file: span for file, span in rest.items() if span[1] < since_us}
         if _are_few(older, is_remote):
             break
-        groups.append([(file, span) for file, span in rest if span[1] >= newest_us - age_us])
+        groups.append({file: span for file, span in rest.items() if span[1] >= since_us})
         rest = older
-        if is_remote and len(groups) > 1 and _are_few([*groups[-2], *groups[-1]], is_remote):
-            groups[-2:] = [groups[-2] + groups[-1]]
+        if is_remote and len(groups) > 1 and _are_few(joined := groups[-2] | groups[-1], is_remote):
+            groups[-2:] = [joined]
     if not groups:
         return _unbounded(files)
     bounded = [_bounded(group) for group in (*groups, rest) if group]
     return bounded + _unbounded([file for file in files if not file.span_us])
 
 
-def _are_few(group: Sequence[tuple[StoredFile, tuple[int, int]]], is_remote: bool) -> bool:
-    """Whether they are not worth a scan of their own."""
-    is_large = is_remote and sum(file.size_bytes for file, _ in group) > _FEW_REMOTE_BYTES
+def _are_few(group: _Spans, is_remote: bool) -> bool:
+    """Whether the files are too few to be worth a scan of their own."""
+    is_large = is_remote and sum(file.size_bytes for file in group) > _FEW_REMOTE_BYTES
     return len(group) <= FEW_FILES and not is_large
 
 
@@ -74,11 +70,10 @@ def read_groups(groups: Sequence[AgeGroup], columns: str) -> str:
     return f"({' UNION ALL '.join(scans)})" if scans else ""
 
 
-def _bounded(group: Sequence[tuple[StoredFile, tuple[int, int]]]) -> AgeGroup:
-    first_us = min(first for _, (first, _) in group) - SPAN_PRECISION_US
-    last_us = max(last for _, (_, last) in group) + SPAN_PRECISION_US
-    condition = f"ts BETWEEN make_timestamptz({first_us}) AND make_timestamptz({last_us})"
-    return AgeGroup(listing([file.sql_path for file, _ in group]), condition)
+def _bounded(group: _Spans) -> AgeGroup:
+    first_us = min(first for first, _ in group.values()) - SPAN_PRECISION_US
+    last_us = max(last for _, last in group.values()) + SPAN_PRECISION_US
+    return AgeGroup(listing([file.sql_path for file in group]), between_sql(first_us, last_us))
 
 
 def _unbounded(files: Sequence[StoredFile]) -> list[AgeGroup]:

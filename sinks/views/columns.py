@@ -57,38 +57,29 @@ def view_columns(family: Family) -> list[SampleColumn]:
 def _columns(field: str, metric: Metric) -> Iterator[SampleColumn]:
     name = metric.column or field
 
-    def column(of_row: str, of_window: str) -> SampleColumn:
-        return SampleColumn(
-            name, metric.unit, metric.meaning, _display_sql(of_row, metric), _display_sql(of_window, metric)
-        )
+    def column(of_window: str) -> SampleColumn:
+        of_row = _display_sql(field, metric)
+        return SampleColumn(name, metric.unit, metric.meaning, of_row, _display_sql(of_window, metric))
 
     match metric:
         case Text():
-            yield column(field, f"{field}__last")
+            yield column(f"{field}__last")
         case Flags():
-            yield column(field, f"{field}__last")
+            yield column(f"{field}__last")
             yield SampleColumn(field, "", f"`{name}` as the driver's own bit mask", field, f"{field}__last")
         case Gauge():
-            yield column(field, f"{field}_weighted__sum / {field}_weight__sum")
+            yield column(f"{field}_weighted__sum / {field}_weight__sum")
             yield _maximum(name, metric.unit, _display_sql(f"{field}__max", metric))
         case Counter():
-            yield column(field, f"{field}__sum")
+            yield column(f"{field}__sum")
             if metric.is_error:
-                total = f"{field}_total"
-                yield SampleColumn(
-                    f"{name}_total",
-                    metric.unit,
-                    "The running total, as the hardware reports it",
-                    total,
-                    f"{total}__last",
-                )
+                total, meaning = f"{field}_total", "The running total, as the hardware reports it"
+                yield SampleColumn(f"{name}_total", metric.unit, meaning, total, f"{total}__last")
             if rate := metric.rate:
-                mean = f"{field}_timed__sum / {field}_weight__sum"
-                scaled = f" * {rate.factor}"
-                yield SampleColumn(
-                    rate.column, rate.unit, rate.meaning, rate_sql(field) + scaled, mean + scaled
-                )
-                yield _maximum(rate.column, rate.unit, f"{field}_rate__max{scaled}")
+                of_row = f"{rate_sql(field)} * {rate.factor}"
+                of_window = f"{field}_timed__sum / {field}_weight__sum * {rate.factor}"
+                yield SampleColumn(rate.column, rate.unit, rate.meaning, of_row, of_window)
+                yield _maximum(rate.column, rate.unit, f"{field}_rate__max * {rate.factor}")
 
 
 def _maximum(name: str, unit: str, of_window: str) -> SampleColumn:

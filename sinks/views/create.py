@@ -22,7 +22,16 @@ from rackpulse.sinks.tables.schemas.catalogue import (
     TableSpec,
 )
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
-from rackpulse.sinks.views.files import Files, FileSet, NewActions, OnDamage, StoreFiles, listing, pending_for
+from rackpulse.sinks.views.files import (
+    Files,
+    FileSet,
+    NewActions,
+    OnDamage,
+    RowSource,
+    StoreFiles,
+    listing,
+    pending_for,
+)
 from rackpulse.sinks.views.operations import actions_as_sql
 from rackpulse.sinks.views.overlaps import shared_times_sql
 from rackpulse.sinks.views.pruning import prunable_listing
@@ -42,13 +51,9 @@ from rackpulse.system.logs import log
 _MAY_READ_ANY_VIEW = re.compile(
     "duckdb_|pg_|sqlite_|information_schema|pragma|show|query|export|database|sql"
 )
-_PRUNABLE = {
-    USAGE_MINUTES,
-    NODE_STATES,
-    *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes)),
-}
+_PRUNABLE = {USAGE_MINUTES, NODE_STATES, *(spec for one in SAMPLE_TABLES for spec in (one.raw, one.minutes))}
 _LONG_TABLES = {*_PRUNABLE, LOGS}
-_HOURS = {USAGE_HOURS, *(tables.hours for tables in SAMPLE_TABLES)}
+_HOURLY_TABLES = {USAGE_HOURS, *(tables.hours for tables in SAMPLE_TABLES)}
 
 
 class ViewSnapshot(NamedTuple):
@@ -70,8 +75,7 @@ def connect_views(
     By default it is a new database with all views. Naming `only` some is much quicker, but the database is
     then shared, so use it only for reading. See `view_queries` for `named_in`.
     """
-    store = Store(data)
-    warn_if_missing(store)
+    store = store_to_read(data)
     connection = reading_cursor() if only else connect_in_memory()
     create_views(connection, store, only, snapshot_of(store, bool(only), on_damage), named_in, scope)
     return connection
@@ -79,17 +83,17 @@ def connect_views(
 
 def connect_for_query(data: StoreAddress, query: str) -> duckdb.DuckDBPyConnection:
     """Open a new database that has the views which a user's query needs."""
-    store = Store(data)
-    warn_if_missing(store)
+    store = store_to_read(data)
     connection = store.attach(connect_in_memory(), partial(open_unless_damaged, store))
     create_views(connection, store, views_named_in(query), snapshot_of(store, on_damage="check first"))
     return connection
 
 
-def warn_if_missing(store: Store) -> None:
-    """This also raises for a store that a newer release has written."""
-    if store.identity() is None:
+def store_to_read(data: StoreAddress) -> Store:
+    """Warn if there is no store yet, and refuse one that a newer release has written."""
+    if (store := Store(data)).identity() is None:
         log.warning("There is no store in %s yet, so the views are empty", store)
+    return store
 
 
 def views_named_in(query: str) -> set[str]:
@@ -119,7 +123,7 @@ def create_views(
     named_in: str | None = None,
     scope: Scope | None = None,
 ) -> None:
-    """With a `scope`, the views hold only the rows that it covers, and those that it closes are refused."""
+    """With a `scope`, the views hold only the rows that it covers, and operators' views are refused."""
     if scope := scope or process_scope():
         named_in = None  # The scope's own conditions need columns that the query may not name.
     files, shared_times = snapshot or snapshot_of(store, may_prune=bool(only))
@@ -127,8 +131,8 @@ def create_views(
     queries = public | private_queries(files, named_in)
     if scope:
         queries = scoped_queries(queries, scope)
-        if closed := [name for name in only or public if name not in queries]:
-            raise ForbiddenError(f"read the view {closed[0]}")
+        if forbidden := [name for name in only or public if name not in queries]:
+            raise ForbiddenError(f"read the view {forbidden[0]}")
     with store.errors():
         views = {name: queries[name]() for name in only or public}
     # Defer binding, since each query binds its views again. Temporary views are private to a cursor.
@@ -145,30 +149,25 @@ def create_views(
 
 
 def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "skip known") -> ViewSnapshot:
-    """Each table's log is read once, when it is first needed.
+    """Return a snapshot of the store's files. Each table's log is read once, when it is first needed.
 
     With `may_prune`, files are skipped inside `pruning_files`. Otherwise they are skipped by their age.
     """
     stored = StoreFiles(store, on_damage)
 
     @cache
-    def reader(wanted: FileSet | NewActions) -> Callable[[str], str]:
+    def reader(wanted: RowSource) -> Callable[[str], str]:
         if isinstance(wanted, NewActions):
             # Ask this before the table's files are listed, or the leader could copy some in between.
             copied = copied_up_to(store.storage)
             new = actions_as_sql([one for one in action_log(store.storage).read().all if one.number > copied])
             return lambda _: new
-        files = stored.of(wanted)
-        is_remote = store.storage.is_remote
-        are_hours = wanted in _HOURS
-        if (wanted in _LONG_TABLES and not may_prune) or (are_hours and is_remote):
-            return partial(read_groups, group_by_age(files, is_remote, are_hours))
-        if is_remote:  # Pruning always keeps the first.
+        files, is_remote, is_hourly = stored.of(wanted), store.storage.is_remote, wanted in _HOURLY_TABLES
+        if (wanted in _LONG_TABLES and not may_prune) or (is_hourly and is_remote):
+            return partial(read_groups, group_by_age(files, is_remote, is_hourly))
+        if is_remote:  # Pruning always keeps the first file, so make that the smallest download.
             files = sorted(files, key=lambda file: file.size_bytes)
-        listed = listing([file.sql_path for file in files])
-        if wanted in _PRUNABLE:
-            listed = prunable_listing(listed, [file.span_us for file in files])
-        return partial(read_files, listed)
+        return partial(read_files, _listing_of(wanted, {file.sql_path: file.span_us for file in files}))
 
     @cache
     def shared_times(spec: TableSpec) -> str | None:
@@ -181,14 +180,16 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
 def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]]) -> ViewSnapshot:
     """Return a snapshot of exactly these files, given with their times. `pruning_files` applies to it."""
 
-    def read(wanted: FileSet | NewActions, columns: str) -> str:
+    def read(wanted: RowSource, columns: str) -> str:
         assert not isinstance(wanted, NewActions)
-        listed = listing(list(files[wanted]))
-        if wanted in _PRUNABLE:
-            listed = prunable_listing(listed, list(files[wanted].values()))
-        return read_files(listed, columns)
+        return read_files(_listing_of(wanted, files[wanted]), columns)
 
     return ViewSnapshot(read, lambda _: None)
+
+
+def _listing_of(files: FileSet, spans_us: Mapping[str, tuple[int, int] | None]) -> str:
+    listed = listing(list(spans_us))
+    return prunable_listing(listed, list(spans_us.values())) if files in _PRUNABLE else listed
 
 
 def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None) -> str:

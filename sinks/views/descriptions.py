@@ -73,10 +73,8 @@ def _sample_views() -> Iterator[tuple[str, ViewDescription]]:
     for family in FAMILIES:
         subject, columns = SAMPLE_ROWS[family.name], view_columns(family)
         of_rows = {one.name: ColumnDescription(one.unit, one.meaning) for one in columns if one.of_row}
-        yield (
-            family.name,
-            ViewDescription(f"{subject}, at each {'slow tick' if family.is_slow else 'tick'}", of_rows),
-        )
+        tick = "slow tick" if family.is_slow else "tick"
+        yield family.name, ViewDescription(f"{subject}, at each {tick}", of_rows)
         of_windows = {one.name: ColumnDescription(one.unit, one.meaning) for one in columns}
         run = " and job run" if family.name in ("gpu", "mig") else ""
         for ending, window in _WINDOWS.items():

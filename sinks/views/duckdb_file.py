@@ -20,11 +20,10 @@ from rackpulse.sinks.tables.schemas.catalogue import TABLES
 from rackpulse.sinks.tables.schemas.node_devices import SOURCES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.files import (
-    FileSet,
     NewActions,
     NotInNodeDevices,
     OnDamage,
-    Pending,
+    RowSource,
     listing,
     pending_for,
 )
@@ -50,7 +49,7 @@ def refresh_views_file(store: Store) -> None:
 
 def export_views(store: Store, path: Path) -> None:
     """Write a file with the store's views to `path`, replacing any file that is there."""
-    store.identity()
+    store.identity()  # This refuses a store that a newer release has written.
     with store.errors():
         # For the store's own file, maintenance has checked already.
         scans = _scans(store, "skip known" if path == store.views_file else "check first")
@@ -86,23 +85,22 @@ def holds_only_views(path: Path) -> bool:
         return False
 
 
-def _scans(store: Store, on_damage: OnDamage) -> dict[FileSet | NewActions, str]:
+def _scans(store: Store, on_damage: OnDamage) -> dict[RowSource, str]:
     """Return SQL that reads each set of files that the views need."""
     files = snapshot_of(store, on_damage=on_damage).files
-    whole: list[FileSet | NewActions] = [NewActions(), *TABLES]
+    whole: list[RowSource] = [NewActions(), *TABLES]
     scans = {one: scan for one in whole if (scan := files(one, _PARAMETER))}
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
     empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []
     nothing = read_files(listing(empty), _PARAMETER)
-    subsets: list[Pending | NotInNodeDevices]
-    subsets = [*(one for spec in TABLES for one in pending_for(spec)), *map(NotInNodeDevices, SOURCES)]
-    subsets = [one for one in subsets if one.source in scans]
+    subsets: list[RowSource] = [one for spec in TABLES for one in pending_for(spec) if one.source in scans]
+    subsets += [NotInNodeDevices(source) for source in SOURCES if source in scans]
     return scans | {one: scan for one in subsets if (scan := files(one, _PARAMETER) or nothing)}
 
 
 @lru_cache(maxsize=1)
-def _views_over(scanned: frozenset[FileSet | NewActions]) -> dict[str, str]:
-    def scan(files: FileSet | NewActions, columns: str) -> str:
+def _views_over(scanned: frozenset[RowSource]) -> dict[str, str]:
+    def scan(files: RowSource, columns: str) -> str:
         return f"_scan_{files.name}({columns})" if files in scanned else ""
 
     queries = view_queries(scan).items()
@@ -145,5 +143,5 @@ def _attached(file: Path) -> Iterator[duckdb.DuckDBPyConnection]:
 
 @cache
 def _writing_engine() -> duckdb.DuckDBPyConnection:
-    """Opening a database costs as much as a refresh. It is not shared, since a full disk can ruin it."""
+    """Opening a database costs as much as a refresh, so it is kept. A full disk can ruin it for any query."""
     return connect_in_memory()

@@ -40,7 +40,7 @@ def _use(unit: str, label: str) -> list[Figure]:
     within_s = used_s
     if unit == "core":
         within_s = _rounded("sum(used_core_s__sum) - coalesce(sum(excess_core_s__sum), 0)")
-    # Older rows do not set the excess apart, so theirs is capped here.
+    # Older rows do not record their use beyond the reservation, so the share is capped here too.
     share = f"least(greatest({within_s} / {measured_s}, 0), 1)"
     measured = f"{measured_s} / 3600"
     return [
@@ -125,6 +125,6 @@ JOB_FIGURES = [
 
 
 def efficiency_sql(parts: str, keys: Sequence[str], figures: Sequence[Figure]) -> str:
-    """A correction that has outlived the minute that it corrects gives no row."""
+    """Return SQL for the figures by `keys`. A correction whose minute has expired gives no row."""
     columns = ", ".join([*keys, *(f'{figure.sql} AS "{figure.name}"' for figure in figures)])
     return f"SELECT {columns} FROM {parts} GROUP BY {', '.join(keys)} HAVING sum(samples__sum) > 0"

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
-from rackpulse.sinks.tables.schemas.catalogue import ACTIONS, NODE_DEVICES, SOURCE_OF, TableSpec
+from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, SOURCE_OF, TableSpec
 from rackpulse.sinks.tables.schemas.node_devices import not_included
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
@@ -40,14 +40,19 @@ class NotInNodeDevices(NamedTuple):
 class NewActions(NamedTuple):
     """The actions that no Parquet file has yet. They are written into the view's own SQL."""
 
-    source: TableSpec = ACTIONS
     name: str = "new_actions"
 
 
 OnDamage = Literal["skip known", "check first", "fail"]
-"""A reader that cannot repeat a failed query checks first. One that must see every row fails."""
+"""What a reader does about damaged files.
+
+    skip known    leave out those that are known; for a reader that can repeat a query that fails on another
+    check first   look for them before the query, and leave them out
+    fail          leave out nothing; for a reader that must see every row
+"""
 FileSet = TableSpec | Pending | NotInNodeDevices
-Files = Callable[[FileSet | NewActions, str], str]
+RowSource = FileSet | NewActions
+Files = Callable[[RowSource, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
 
@@ -59,7 +64,7 @@ def listing(sql_paths: Sequence[str]) -> str:
 
 
 def pending_for(target: TableSpec) -> list[Pending]:
-    """Hours lack pending minutes, and so also the pending raw rows that those minutes lack."""
+    """List the sets of files that are not rolled up into `target`. For hours, those include raw rows."""
     if not (source := SOURCE_OF.get(target)):
         return []
     return [Pending(one.source, target) for one in pending_for(source)] + [Pending(source, target)]
@@ -71,9 +76,10 @@ class StoreFiles:
     def __init__(self, store: Store, on_damage: OnDamage = "skip known") -> None:
         self._storage, self._on_damage = store.storage, on_damage
         self._snapshots = cache(self._take_snapshots)
-        self.of = cache(
-            self._list if on_damage == "fail" else lambda files: without_damaged(self._list(files))
-        )
+        self.of = cache(self._readable)
+
+    def _readable(self, files: FileSet) -> list[StoredFile]:
+        return self._list(files) if self._on_damage == "fail" else without_damaged(self._list(files))
 
     def _list(self, files: FileSet) -> list[StoredFile]:
         if isinstance(files, TableSpec):
@@ -85,7 +91,7 @@ class StoreFiles:
         return snapshots[files.source].files_not_in(snapshots[files.source.rolls_into])
 
     def _take_snapshots(self, spec: TableSpec) -> dict[TableSpec, Snapshot]:
-        """Take the table's after those of its sources. In the other order, a rollup could hide rows."""
+        """Take snapshots of a table's sources, then its own. In the other order, a rollup could hide rows."""
         source = SOURCE_OF.get(spec)
         snapshots = dict(self._snapshots(source)) if source else {}
         if self._on_damage != "fail":

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from rackpulse.model.jobs.node_states import IN_SERVICE, NOT_RESPONDING, OUT_OF_SERVICE
 from rackpulse.model.rules import CAUSES, NO_FAULTS_OF_NODES, XID_CAUSES
+from rackpulse.sinks.engine import look_up_sql
 from rackpulse.sinks.tables.schemas.catalogue import INVENTORY, NODE_STATES
 from rackpulse.sinks.views.files import Files
 from rackpulse.sinks.views.scans import scan_table
@@ -15,7 +16,7 @@ from rackpulse.sinks.views.scans import scan_table
 ONE_INCIDENT_MIN = 5
 """Alerts this close together are one failure, because one fault often sets off several rules."""
 _NO_ALERT = "not_responding"
-"""The rule of a node that the scheduler has given up on. If it was idle, it has no critical alert."""
+"""Stands in for a rule when the scheduler marks a node down. An idle node has no critical alert then."""
 _NEVER = "'infinity'::TIMESTAMPTZ"
 # Only hourly rows never expire, and they show how much of an hour is missing but not which part. So an alert
 # counts as backfilled only if the gaps in the hours around it add up to less than half of its duration.
@@ -33,20 +34,14 @@ BACKFILLED_IDS = """(
 """SQL for the `node_silent` alerts whose samples arrived later: the node was only cut off or delayed."""
 
 
-def _look_up(names: Mapping[str, str], key: str) -> str:
-    return (
-        f"CASE {key} " + " ".join(f"WHEN '{name}' THEN '{value}'" for name, value in names.items()) + " END"
-    )
-
-
 _FAULTS = f"""
     SELECT id, node, rule, severity, summary, job_id, origin,
         coalesce(if(rule != 'node_silent', TRY_CAST(evidence ->> 'escalated_at' AS TIMESTAMPTZ), NULL),
             started_at) AS started_at,
         coalesce(resolved_at, {_NEVER}) AS resolved_at, evidence ->> 'uuid' AS uuid,
         coalesce(
-            if(rule = 'xid', {_look_up(XID_CAUSES, "evidence ->> 'cause'")}, NULL),
-            {_look_up(CAUSES, "rule")}, rule
+            if(rule = 'xid', {look_up_sql("evidence ->> 'cause'", XID_CAUSES)}, NULL),
+            {look_up_sql("rule", CAUSES)}, rule
         ) AS cause
     FROM alerts
     WHERE node NOTNULL AND severity != 'info' AND rule NOT IN {NO_FAULTS_OF_NODES}
@@ -56,7 +51,7 @@ _FAULTS = f"""
         node || ' is down in the scheduler: ' || min(reason) AS summary, min(origin) AS origin,
         least(min(ts), reason_at) AS started_at, min(ts) AS resolved_at, '{CAUSES["node_silent"]}' AS cause
     FROM _node_states WHERE state = 'down' AND reason ILIKE '{NOT_RESPONDING}%' GROUP BY node, reason_at"""
-# A repair answers the latest alert since the repair before, and a critical one before any other.
+# A repair belongs to one alert since the node's previous repair: the latest critical one, or else the latest.
 _REPAIRED = """
     SELECT id, repair.ts AS repaired_at
     FROM (

@@ -1,6 +1,5 @@
 """The views of each node's inventory. Their columns are the fields of the `Inventory` structs."""
 
-import json
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from msgspec import inspect
 
 from rackpulse.model import Inventory
-from rackpulse.sinks.engine import literal
+from rackpulse.sinks.engine import from_json_sql
 
 _VIEWS_OF_LISTS = {"gpus": "gpu_inventory", "adapters": "adapter_inventory", "links": "topology"}
 
@@ -17,10 +16,9 @@ def inventory_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
     structure = _inventory_structure()
 
     def latest(columns: str, fields: dict[str, Any]) -> str:
-        parsed = f"from_json(arg_max(document, revision), {literal(json.dumps(fields))})"
         return f"""SELECT node, {columns}, since, origin FROM (
             SELECT node, arg_max(ts, revision) AS since, arg_max(origin, revision) AS origin,
-                {parsed} AS parts
+                {from_json_sql("arg_max(document, revision)", fields)} AS parts
             FROM {scan()} GROUP BY node)"""
 
     own = {name: kind for name, kind in structure.items() if name not in _VIEWS_OF_LISTS}

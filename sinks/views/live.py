@@ -9,7 +9,7 @@ import duckdb
 from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import open_unless_damaged
-from rackpulse.sinks.views.create import snapshot_of, warn_if_missing
+from rackpulse.sinks.views.create import snapshot_of, store_to_read
 from rackpulse.sinks.views.queries import view_names, view_queries
 from rackpulse.system.addresses import StoreAddress
 
@@ -19,8 +19,7 @@ _stores: dict[str, Store] = {}
 
 def connect_live(data: StoreAddress) -> duckdb.DuckDBPyConnection:
     """Open a new database with all views. DuckDB asks for a view's SQL whenever it plans a query on it."""
-    store = Store(data)
-    warn_if_missing(store)
+    store = store_to_read(data)
     _stores[str(store)] = store
     connection = store.attach(connect_in_memory(), partial(open_unless_damaged, store))
     # This must not be a closure. A cursor can outlive its connection, and would then call a freed function.

@@ -1,6 +1,5 @@
 """The views `actions`, `node_states` and `pending_jobs`."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,7 +7,7 @@ import msgspec
 
 from rackpulse.model.actions import Action
 from rackpulse.model.jobs.node_states import CURRENT_FOR_S
-from rackpulse.sinks.engine import SQL_TYPES, literal
+from rackpulse.sinks.engine import SQL_TYPES, from_json_sql, literal
 from rackpulse.sinks.tables.actions import to_row
 from rackpulse.sinks.tables.schemas.catalogue import ACTIONS, NODE_STATES, PENDING_JOBS
 from rackpulse.sinks.views.files import Files, NewActions
@@ -17,7 +16,7 @@ from rackpulse.sinks.views.scans import scan_table
 
 def operations_queries(files: Files) -> dict[str, Callable[[], str]]:
     return {
-        "actions": partial(actions_query, files),
+        "actions": partial(_actions_query, files),
         "node_states": partial(_node_states_query, files),
         "pending_jobs": partial(_pending_jobs_query, files),
     }
@@ -25,12 +24,12 @@ def operations_queries(files: Files) -> dict[str, Callable[[], str]]:
 
 def actions_as_sql(actions: Sequence[Action]) -> str:
     """Return SQL for rows like those of the table."""
-    structure = json.dumps([{field.name: SQL_TYPES[field.type] for field in ACTIONS.schema}])
+    structure = [{field.name: SQL_TYPES[field.type] for field in ACTIONS.schema}]
     rows = msgspec.json.encode(list(map(to_row, actions))).decode()
-    return f"(SELECT unnest(from_json({literal(rows)}, {literal(structure)}), max_depth := 2))"
+    return f"(SELECT unnest({from_json_sql(literal(rows), structure)}, max_depth := 2))"
 
 
-def actions_query(files: Files) -> str:
+def _actions_query(files: Files) -> str:
     new = files(NewActions(), "NULL") or actions_as_sql([])
     lists = ", ".join(f"{name}::JSON::VARCHAR[] AS {name}" for name in ("rules", "alert_ids"))
     return f"""SELECT DISTINCT ON (number) * REPLACE ({lists})

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from rackpulse.sinks.tables.file_names import is_merged
 from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.pruning import merge_spans
+from rackpulse.sinks.views.scans import between_sql
 
 
 def shared_times_sql(files: Sequence[StoredFile], pending: Sequence[StoredFile], window_s: int) -> str | None:
@@ -20,8 +21,7 @@ def shared_times_sql(files: Sequence[StoredFile], pending: Sequence[StoredFile],
     window_us = window_s * 1_000_000
     unmerged_us += [(span[0] // window_us * window_us, span[1]) for file in pending if (span := file.span_us)]
     ranges_us = merge_spans([*unmerged_us, *_intersections(spans_us)])
-    conditions = [f"ts BETWEEN {_moment(first)} AND {_moment(last)}" for first, last in ranges_us]
-    return f"({' OR '.join(conditions) or 'false'})"
+    return f"({' OR '.join(between_sql(*span) for span in ranges_us) or 'false'})"
 
 
 def _intersections(spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -30,7 +30,3 @@ def _intersections(spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]
         if reached is not None and first <= reached:
             yield first, min(last, reached)
         reached = last if reached is None else max(last, reached)
-
-
-def _moment(at_us: int) -> str:
-    return f"make_timestamptz({at_us})"

@@ -1,7 +1,7 @@
 """File pruning: lets our own queries over a short period skip all files of other periods.
 
 DuckDB opens every file that a view lists, and a table of raw rows or minutes grows to thousands of files.
-This is exact and needs only one scan, but the caller must name the period. Users' queries get `age_groups`.
+This is exact and needs only one scan, but the caller must name the period. For users' SQL, see `age_groups`.
 """
 
 from __future__ import annotations

@@ -54,7 +54,6 @@ def view_queries(
     sample views get only their keys and the columns that it names.
     """
     only = None if named_in is None else words_of(named_in)
-
     scan = partial(scan_table, files)
     queries: dict[str, Callable[[], str]] = {}
     for family in FAMILIES:
@@ -64,28 +63,18 @@ def view_queries(
     for suffix, spec in [("", USAGE_MINUTES), ("_1h", USAGE_HOURS)]:
         queries[f"efficiency{suffix}"] = partial(_efficiency_query, "node", spec, scan)
         queries[f"job_efficiency{suffix}"] = partial(_efficiency_query, "job", spec, scan)
-    queries = (
-        queries
-        | operations_queries(files)
-        | inventory_queries(lambda: scan(INVENTORY))
-        | check_queries(lambda: scan(CHECKS))
-        | job_queries(lambda: scan(JOB_SUMMARIES))
-        | {
-            "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",
-            "alerts": lambda: (
-                f"""SELECT * REPLACE (evidence::JSON AS evidence, jobs::JSON::VARCHAR[] AS jobs)
-            FROM {scan(ALERTS)}
-            QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC, updated_at DESC) = 1"""
-            ),
-            "events": lambda: (
-                f"""FROM {scan(EVENTS)}
-            QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
-            ),
-            "logs": lambda: f"FROM {scan(LOGS)}",
-            "gaps": lambda: gaps_query(scan(RECEIPTS)),
-            "nodes": partial(nodes_query, files),
-        }
-    )
+    queries |= operations_queries(files)
+    queries |= inventory_queries(lambda: scan(INVENTORY))
+    queries |= check_queries(lambda: scan(CHECKS))
+    queries |= job_queries(lambda: scan(JOB_SUMMARIES))
+    queries |= {
+        "job_records": lambda: f"FROM {scan(JOB_RECORDS)}",
+        "alerts": lambda: _alerts_query(scan(ALERTS)),
+        "events": lambda: _events_query(scan(EVENTS)),
+        "logs": lambda: f"FROM {scan(LOGS)}",
+        "gaps": lambda: gaps_query(scan(RECEIPTS)),
+        "nodes": partial(nodes_query, files),
+    }
     return queries | {"incidents": lambda: incidents_query(files, queries | private_queries(files))}
 
 
@@ -126,6 +115,17 @@ def private_queries(files: Files, named_in: str | None = None) -> dict[str, Call
     }
 
 
+def _alerts_query(revisions: str) -> str:
+    return f"""SELECT * REPLACE (evidence::JSON AS evidence, jobs::JSON::VARCHAR[] AS jobs) FROM {revisions}
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC, updated_at DESC) = 1"""
+
+
+def _events_query(reports: str) -> str:
+    """If both the kernel's log and NVML have reported an event, the log's report is shown."""
+    return f"""FROM {reports}
+        QUALIFY row_number() OVER (PARTITION BY node, id ORDER BY witness = '{FROM_NVML}', ts) = 1"""
+
+
 def _distinct_query(family: Family, files: Files, only: set[str] | None) -> str:
     """Return SQL for raw rows with one sample for each tick. If a clock was set back, the later one wins."""
     values, rows = _raw_rows(family, files, only, also={"message_number"})
@@ -150,11 +150,11 @@ def _sample_query(
     # In a shared table, another family's key may be a plain field of ours, and split our windows.
     may_be_split = not (key_names(spec.schema) - keys).isdisjoint(family.fields)
     # With `only`, the rows are few, and a second scan would cost more than merging them all.
-    is_shared = shared_times(spec) if only is None and not may_be_split else None
-    windows = merge_sql(_of_family(family, scan_table(files, spec, schema, is_shared or "")), schema)
-    if is_shared:
+    needs_merge = shared_times(spec) if only is None and not may_be_split else None
+    windows = merge_sql(_of_family(family, scan_table(files, spec, schema, needs_merge or "")), schema)
+    if needs_merge:
         stored = _of_family(family, scan_stored(files, spec, schema))
-        windows = f"FROM {stored} WHERE NOT {is_shared} UNION ALL BY NAME {windows}"
+        windows = f"FROM {stored} WHERE NOT {needs_merge} UNION ALL BY NAME {windows}"
     return _projection(values, f"({windows})")
 
 

@@ -17,6 +17,10 @@ def words_of(sql: str) -> set[str]:
     return set(re.findall(r"\w+", sql.lower()))
 
 
+def between_sql(first_us: int, last_us: int) -> str:
+    return f"ts BETWEEN make_timestamptz({first_us}) AND make_timestamptz({last_us})"
+
+
 def only_columns(schema: pa.Schema, names: set[str]) -> pa.Schema:
     return pa.schema(schema.field(index) for index, name in enumerate(schema.names) if name in names)
 
@@ -43,7 +47,7 @@ def scan_files(files: str, schema: pa.Schema) -> str:
 
 def scan_stored(files: Files, spec: TableSpec, schema: pa.Schema) -> str:
     """Return SQL for the rows in a table's own files, without the pending ones."""
-    if spec.window_s and "ts" not in schema.names:  # Groups of files are chosen by it.
+    if spec.window_s and "ts" not in schema.names:  # The conditions of `age_groups` need `ts`.
         rows = files(spec, columns_sql(schema.append(spec.schema.field("ts"))))
         return f"(SELECT * EXCLUDE (ts) FROM {rows})" if rows else _no_rows(schema)
     return files(spec, columns_sql(schema)) or _no_rows(schema)
@@ -67,7 +71,7 @@ def scan_columns(files: Files, spec: TableSpec, names: Sequence[str]) -> str:
 
 
 def pending_parts(files: Files, target: TableSpec, schema: pa.Schema) -> Iterator[str]:
-    """Yield queries for the parts of windows that the rows which are not rolled up yet will add."""
+    """Yield queries that turn the rows of pending files into parts of the windows in `target`."""
     window = f"{window_sql(target.window_s)} AS ts"
     for pending in pending_for(target):
         if pending.source.window_s:

@@ -1,4 +1,4 @@
-"""The views as a reader with a scope gets them. A view that is not named here is closed to such a reader.
+"""The views as a reader with a scope gets them. Such a reader cannot use a view that is not named here.
 
 The scheduler uses job ids again, so a row belongs to a run only if its time fits too.
 """
@@ -8,15 +8,15 @@ from functools import cache, partial
 
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
 from rackpulse.model.rules import CAUSES, RULES
-from rackpulse.sinks.engine import literal
+from rackpulse.sinks.engine import literal, look_up_sql
 from rackpulse.sinks.tables.schemas.jobs import job_queries, latest_summaries
 from rackpulse.sinks.views.efficiency import OF_NODES
 from rackpulse.sinks.views.scope import Scope
 
 Queries = Mapping[str, Callable[[], str]]
 
-_OF_NOBODY = ("nodes", "gpu_inventory", "_last_samples", "_coverage")
-"""They describe hardware and clocks, and the cluster's totals need them."""
+_UNRESTRICTED = ("nodes", "gpu_inventory", "_last_samples", "_coverage")
+"""These views describe only hardware and clocks, and the cluster's totals need them."""
 _OF_JOBS = (GPU.name, "mig", "job_usage")
 _OF_HOSTS = (CPU.name, NIC.name, FILESYSTEM.name)
 _WINDOWS_S = {"": 0, "_1m": 60, "_1h": 3600}
@@ -32,7 +32,7 @@ _PUBLIC_MOUNTS = ("/", "/tmp", "/var", "/dev/shm", "/scratch", "/local")
 
 
 def scoped_queries(whole: Queries, scope: Scope) -> dict[str, Callable[[], str]]:
-    """`whole` has all views, public and private."""
+    """Restrict `whole`, which has all public and private views, to the rows that the scope covers."""
     is_own = _is_own(scope)
 
     @cache
@@ -45,7 +45,7 @@ def scoped_queries(whole: Queries, scope: Scope) -> dict[str, Callable[[], str]]
     def over(name: str, restrict: Callable[[str, str], str]) -> Callable[[], str]:
         return lambda: restrict(f"({whole[name]()})", _own_runs(summaries(), is_own))
 
-    queries = {name: whole[name] for name in _OF_NOBODY} | job_queries(own_summaries)
+    queries = {name: whole[name] for name in _UNRESTRICTED} | job_queries(own_summaries)
     for suffix, window_s in _WINDOWS_S.items():
         for family in _OF_JOBS:
             restrict = _of_own_cards if family == GPU.name else _of_own_jobs
@@ -69,7 +69,7 @@ def _is_own(scope: Scope) -> str:
 
 
 def _own_runs(summaries: str, is_own: str) -> str:
-    """Each run's time, with a margin for clocks, and when others had its id before and after."""
+    """Return SQL for the reader's runs: their times with a margin for clocks, and when others had the id."""
     return f"""(
         SELECT job_id AS own_id, per_node, per_gpu,
             max(ended_at) FILTER (NOT {is_own}) OVER (runs ROWS UNBOUNDED PRECEDING) AS others_until,
@@ -99,7 +99,7 @@ def _of_own_nodes(rows: str, runs: str, window_s: int, listed_in: str = "per_nod
 
 
 def _of_own_cards(rows: str, runs: str, window_s: int) -> str:
-    """No row of an imported GPU log names a job."""
+    """The rows of an imported GPU log name no job, so they are matched by node."""
     logged = f"(FROM {rows} WHERE origin = 'imported' AND job_id ISNULL)"
     of_jobs = _of_own_jobs(rows, runs, window_s)
     return f"{of_jobs} UNION ALL {_of_own_nodes(logged, runs, window_s, 'per_gpu')}"
@@ -126,14 +126,14 @@ def _usage(rows: str, runs: str, scope: Scope) -> str:
 
 
 def _alerts(rows: str, runs: str) -> str:
-    """Those that touched the reader's runs, without others' jobs and processes, or operators' notes."""
+    """Keep the alerts about the reader's runs. Hide others' jobs and processes, and operators' notes."""
     xid_evidence = ", ".join(f"'{key}', evidence -> '{key}'" for key in _XID_EVIDENCE)
     kind = "(evidence ->> 'kind')"
     place = f"concat_ws(if({kind} = 'sxid', ' NVSwitch ', ' GPU '), node, device)"
     event = f"""if({kind} LIKE 'amdgpu%', replace({kind}, '_', ' '),
         concat(if({kind} = 'sxid', 'SXid ', 'Xid '), evidence ->> 'code'))"""
     hides_device = f"rule NOT IN {tuple(RULES)} OR (rule = 'disk_full' AND device NOT IN {_PUBLIC_MOUNTS})"
-    titles = " ".join(f"WHEN '{name}' THEN {literal(rule.title)}" for name, rule in RULES.items())
+    title = look_up_sql("rule", {name: rule.title for name, rule in RULES.items()})
     return f"""
         WITH all_alerts AS {rows}, touched AS (
             SELECT id, list(DISTINCT own_id ORDER BY own_id) AS own_ids
@@ -153,8 +153,7 @@ def _alerts(rows: str, runs: str) -> str:
                     concat({place}, ': ', {event}, '. ' || (evidence ->> 'meaning'))
                 WHEN rule = 'oom_kill' THEN node || ' killed a process, or several, for lack of memory'
                 WHEN rule = 'disk_full' AND NOT ({hides_device}) THEN summary
-                ELSE concat(CASE rule {titles}
-                    ELSE 'The rule ' || rule || ' fired' END, ' on ' || node)
+                ELSE concat(coalesce({title}, 'The rule ' || rule || ' fired'), ' on ' || node)
             END AS summary,
             CASE
                 WHEN rule IN {_SHOWN_WHOLE} THEN evidence

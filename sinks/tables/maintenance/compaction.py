@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from datetime import date
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from rackpulse.sinks.tables.arrays import to_codes, to_numpy
 from rackpulse.sinks.tables.file_names import arrival_of, new_name
 from rackpulse.sinks.tables.maintenance.parts import merge_parts
-from rackpulse.sinks.tables.maintenance.reading import complete_columns, read_in_order
+from rackpulse.sinks.tables.maintenance.reading import read_in_order
 from rackpulse.sinks.tables.parquet import TIGHT, FileWriter
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.schemas.windows import can_merge, key_names
@@ -35,11 +35,20 @@ def choose_files(
 ) -> list[DataFile]:
     """Choose the files to merge next, if any.
 
-    Only files of similar size are merged, so that each row is rewritten only a few times. Once a period has
-    had no new file for a while, all of its files are merged.
+    All processors form the same groups of files, and `is_ours` divides those by the path of their first file.
+    `left_out` differs between processors, so it applies only after the groups are formed.
+    """
+    for group in _merge_groups(files, now_ms):
+        usable = [file for file in group if file not in left_out]
+        if is_ours(group[0].path) and len(usable) >= 2:
+            return usable
+    return []
 
-    All processors form the same groups of files. `is_ours` divides them, by the path of a group's first file.
-    Each leaves out different files, so that happens last.
+
+def _merge_groups(files: Iterable[DataFile], now_ms: int) -> Iterator[list[DataFile]]:
+    """Group files of similar size, so that each row is rewritten only a few times.
+
+    Once a period has had no new file for a while, its files are grouped whatever their size.
     """
     for period_files in by_period(files):
         settled = now_ms - max(file.modified_ms for file in period_files) > _SETTLED_MS
@@ -50,12 +59,8 @@ def choose_files(
                 by_size[size_class].append(file)
         for _, peers in sorted(by_size.items()):
             while len(peers) >= (2 if settled else _FAN_IN) or sum(file.rows for file in peers) >= FULL_ROWS:
-                group = _up_to_full(peers[:MAX_INPUTS])
-                usable = [file for file in group if file not in left_out]
-                if is_ours(group[0].path) and len(usable) >= 2:
-                    return usable
+                yield (group := _up_to_full(peers[:MAX_INPUTS]))
                 del peers[: len(group)]
-    return []
 
 
 def next_merge(
@@ -90,7 +95,8 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
 def merged_file(table: Table, inputs: Sequence[DataFile], schema: pa.Schema, level: int) -> FileWriter:
     """Return the writer of the file that replaces `inputs`, which have the columns of `schema`."""
     name = new_name(last_arrival(inputs), None, merges_wholly(schema, table.spec))
-    return FileWriter(table.storage, table.spec, inputs[0].period, name, complete_columns(schema), level)
+    complete = {field.name for field in schema if not field.nullable}
+    return FileWriter(table.storage, table.spec, inputs[0].period, name, complete, level)
 
 
 def last_arrival(files: Iterable[DataFile]) -> date | None:
@@ -106,7 +112,7 @@ def by_period(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
 
 
 def merges_wholly(schema: pa.Schema, spec: TableSpec) -> bool:
-    """Whether merging parts with this schema leaves one for each window and key that this release knows."""
+    """Whether merging leaves one part for each window and key. A newer release's columns can prevent it."""
     return bool(spec.window_s) and can_merge(schema) and key_names(schema) <= key_names(spec.schema)
 
 

@@ -37,7 +37,7 @@ class SortedInput:
         return _key_of_row(self.held, by)(self.held.num_rows - 1)
 
     def take_before(self, bound: _Key, by: Sequence[str]) -> pa.Table:
-        """Take the rows that sort before `bound`, and read on if few are left or the bound was ours."""
+        """Take the rows that sort before `bound`. Read another batch if few are left, or ours ends there."""
         is_bound_ours = bool(self.unread_rows) and self.last_key(by) == bound
         count = bisect_left(range(self.held.num_rows), bound, key=_key_of_row(self.held, by))
         taken, self.held = self.held[:count], self.held[count:]

@@ -93,7 +93,7 @@ def _aggregates(rows: dict[str, pa.Array], names: Container[str], groups: _Group
         yield f"{name}__at", rows["ts"].take(latest)
 
     def mean(name: str) -> _Parts:
-        """A reading stands for its own tick, however long the silence before it."""
+        """Each reading is weighted by one tick, even if a gap came before it."""
         known = known_in(rows[name])
         yield f"{name}_weighted__sum", groups.sum(to_numpy(rows[name]) * weights, known)
         yield f"{name}_weight__sum", all_ticks_ms if known is None else groups.sum(tick_ms, known)
@@ -108,12 +108,8 @@ def _aggregates(rows: dict[str, pa.Array], names: Container[str], groups: _Group
 
     yield "samples__sum", to_arrow(groups.sizes)
     yield from ((f"ts__{end}", groups.extreme(end, rows["ts"])) for end in ("min", "max"))
-    for suffix, summarise in {
-        "__sum": total,
-        "__last": last,
-        "_weighted__sum": mean,
-        "_timed__sum": rate,
-    }.items():
+    by_suffix = {"__sum": total, "__last": last, "_weighted__sum": mean, "_timed__sum": rate}
+    for suffix, summarise in by_suffix.items():
         for name in rows:
             if name + suffix in names:
                 yield from summarise(name)

@@ -28,7 +28,7 @@ class BadFileError(RackpulseError):
         super().__init__(message)
         self.file = file
         self.is_damaged = is_damaged
-        """True if the file is gone or its content is bad. Other causes, such as permissions, may pass."""
+        """True if the file is gone or its content is bad. False for a cause that may be temporary."""
 
 
 def read_in_order(table: Table, files: Sequence[DataFile]) -> tuple[pa.Schema, Iterator[pa.Table]]:
@@ -44,17 +44,11 @@ def read_in_order(table: Table, files: Sequence[DataFile]) -> tuple[pa.Schema, I
     )
     share = PIECE_CELLS / (len(schema) * sum(one.metadata.num_rows for one in opened))
     inputs = [
-        SortedInput(
-            _batches(table, file, one, math.ceil(share * one.metadata.num_rows)), one.metadata.num_rows
-        )
+        SortedInput(_batches(table, file, one, share), one.metadata.num_rows)
         for file, one in zip(files, opened, strict=True)
     ]
     order = table.spec.order
     return schema, merged_pieces(inputs, order, together=max(len(order) - 1, 1))
-
-
-def complete_columns(schema: pa.Schema) -> set[str]:
-    return {field.name for field in schema if not field.nullable}
 
 
 def check_file(table: Table, file: DataFile) -> None:
@@ -80,7 +74,7 @@ def open_parquet(storage: Storage, spec: TableSpec, key: str) -> pq.ParquetFile:
 
 
 def is_damage(error: BaseException) -> bool:
-    """Whether an error of reading shows that the file is gone or bad. Other causes may pass."""
+    """Whether a failed read shows that the file is gone or bad. Other causes may be temporary."""
     if isinstance(error, MemoryError | BucketError):  # Arrow's MemoryError is an ArrowException too.
         return False
     is_of_reading = isinstance(error, OSError | ValueError | pa.ArrowException)
@@ -92,11 +86,12 @@ def _open(table: Table, file: DataFile) -> pq.ParquetFile:
         return open_parquet(table.storage, table.spec, table.key_of(file.path))
 
 
-def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, rows: int) -> Iterator[pa.Table]:
+def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, share: float) -> Iterator[pa.Table]:
+    """Yield batches that each hold this share of the file's rows. Do not read past the last row."""
     with _errors(table, file):
-        for batch in opened.iter_batches(rows, use_threads=False):
+        for batch in opened.iter_batches(math.ceil(share * opened.metadata.num_rows), use_threads=False):
             yield pa.Table.from_batches([batch])
-        raise ValueError("it has fewer rows than its footer says")  # Nobody asks for more than those.
+        raise ValueError("it has fewer rows than its footer says")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Repeats a rollup's commit of windows, if their table's log has lost it to damage.
 
-Lost raw rows are read from the stream again, but windows are not: their rows have ceased to be pending.
-So the commit that merges those rows also keeps a copy of the commit of their windows.
+Lost raw rows are read from the stream again. Lost windows would not be computed again, because the rollup has
+merged their pending files. So the commit that merges those files keeps a copy of the commit of their windows.
 """
 
 from collections.abc import Iterator

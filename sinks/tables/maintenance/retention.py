@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, timedelta
 
 from rackpulse.config.retention import RetentionSettings
+from rackpulse.sinks.storage.interface import put_json
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.retention_record import (
     DAY,
@@ -20,12 +21,11 @@ from rackpulse.sinks.tables.maintenance.retention_record import (
     RetentionRecord,
     Tier,
     read_record,
-    save_record,
 )
 from rackpulse.sinks.tables.maintenance.retention_recovery import recover_record
 from rackpulse.sinks.tables.parquet import ON_TIME
 from rackpulse.sinks.tables.schemas.catalogue import LOGS, PENDING_JOBS, SAMPLE_TABLES, USAGE_MINUTES
-from rackpulse.sinks.tables.table import DataFile, Table, list_files, removals
+from rackpulse.sinks.tables.table import DataFile, Table, removals
 from rackpulse.system.logs import Warnings, log
 
 TIERS: dict[str, Tier] = {
@@ -76,16 +76,17 @@ def _editing(store: Store, clock: CalendarClock) -> Iterator[RetentionRecord]:
                 _adopt_longest(store, record, tier)
         clock.advance(record.calendar)
         yield record
-        save_record(store.storage, record)
+        put_json(store.storage, RECORD_KEY, record)
 
 
 def _declared(store: Store, tier: Tier) -> dict[str, int]:
-    """Return the declared days by their lock's name, which may stay after its processor has stopped."""
+    """Return the days that each of the tier's locks declares. A stopped processor's lock may be listed."""
     named = ((lock, lock.removeprefix(f"{tier}-")) for lock in store.locks.names(f"{tier}-"))
     return {lock: int(days) for lock, days in named if days.isdecimal()}
 
 
 def _adopt_longest(store: Store, record: RetentionRecord, tier: Tier) -> None:
+    """Put the longest declared retention into the record."""
     before = record.days.get(tier)
     if (days := max(_declared(store, tier).values(), default=before)) and days != before:
         log.info("The store's %s is now %d; it was %s", tier, days, before or "not recorded")
@@ -104,7 +105,7 @@ class Expiry:
         name, tier = table.spec.name, TIERS[table.spec.name]
         with _editing(self._store, self._clock) as record:
             table.refresh()
-            files, rows_by_day = list_files(table.snapshot), Counter[date]()
+            files, rows_by_day = table.files(), Counter[date]()
             for file in files:
                 rows_by_day[file.kept_from] += file.rows
             arrivals = record.arrivals.setdefault(name, Arrivals())

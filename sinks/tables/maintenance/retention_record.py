@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from rackpulse.config.retention import Days
-from rackpulse.sinks.storage.interface import Storage, get_json, put_json
+from rackpulse.sinks.storage.interface import Storage, get_json
 
 RECORD_KEY = "retention.json"
 Tier = Literal["keep_raw_days", "keep_minutes_days", "keep_logs_days"]
@@ -41,7 +41,7 @@ class Calendar(msgspec.Struct):
 
 
 class Arrival(msgspec.Struct):
-    """The rows of one table that are kept from one date."""
+    """The rows of one table whose retention counts from the same date."""
 
     rows: int
     days_run: _Count
@@ -109,7 +109,3 @@ class CalendarClock:
 def read_record(storage: Storage) -> RetentionRecord | None:
     """Return None if the record is missing or damaged."""
     return get_json(storage, RECORD_KEY, RetentionRecord)
-
-
-def save_record(storage: Storage, record: RetentionRecord) -> None:
-    put_json(storage, RECORD_KEY, record)

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
-from deltalake.transaction import AddAction, RemoveAction
+from deltalake.transaction import AddAction
 
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.file_names import Position, new_name, position_of
@@ -28,7 +28,7 @@ from rackpulse.sinks.tables.maintenance.compaction import (
 from rackpulse.sinks.tables.maintenance.parts import in_windows, merge_parts, parts_of_rows
 from rackpulse.sinks.tables.maintenance.reading import BadFileError, read_in_order
 from rackpulse.sinks.tables.maintenance.redo import WindowsCommit
-from rackpulse.sinks.tables.parquet import PACKED, QUICK, FileWriter
+from rackpulse.sinks.tables.parquet import MEDIUM, QUICK, FileWriter
 from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
 from rackpulse.sinks.tables.table import DataFile, Table, removals
 from rackpulse.system.logs import log
@@ -37,7 +37,8 @@ _EVERY_MS = {60: 60_000, 3600: 600_000}
 """How often rows are rolled up, by the length of their windows in seconds."""
 MAX_PENDING_FILES = 16
 """With more, a rollup is due at once, because views open every pending file."""
-_SKIPPED = 1
+_SKIPPED, _RESTORED = 1, 2
+"""The offsets under a file's `_skip_id`: it was skipped as damaged, or was rolled up later after all."""
 
 
 class _Written(NamedTuple):
@@ -65,7 +66,7 @@ def roll_up(
 ) -> bool:
     """Roll up the oldest pending files, and merge them while they are read. Say whether there were any.
 
-    A damaged file is passed over if `on_damage` returns, so that it does not hold up all later ones. The
+    A damaged file is skipped if `on_damage` returns, so that it does not hold up all later ones. The
     commit records that, and `roll_up_skipped` adds its windows if the file is ever restored.
 
     Processors can roll up different partitions' files at once, and `is_ours` chooses the partitions.
@@ -74,7 +75,7 @@ def roll_up(
     if not (positions := _oldest({file: at for file, at in table.pending_files().items() if is_ours(at)})):
         return False
     files, offsets = list(positions), dict(sorted(positions.values()))
-    position = Position(*min(offsets.items())) if table.windows.spec.rolls_into else None
+    position = Position(*min(offsets.items()))
     while True:
         try:
             with ExitStack() as writers:
@@ -91,14 +92,14 @@ def roll_up(
 
 
 def roll_up_skipped(table: Table, files: Sequence[DataFile]) -> bool:
-    """Roll up one of the files that was passed over as damaged, and say whether there was one."""
+    """Roll up one of the files that was skipped as damaged, and say whether there was one."""
     for file in filter(lambda file: position_of(file.path), files):
         table.windows.refresh()
         if table.windows.stored_offset(_skip_id(file)) == _SKIPPED:
             position = Position.of(file.path, 1)
             with ExitStack() as writers:
-                written = _write(table, [file], position if table.windows.spec.rolls_into else None, writers)
-            _commit(table, [file], [written], {_skip_id(file): _SKIPPED + 1} | dict([position]))
+                written = _write(table, [file], position, writers)
+            _commit(table, [file], [written], {_skip_id(file): _RESTORED} | dict([position]))
             return True
     return False
 
@@ -121,11 +122,8 @@ def _commit(
     if table.windows.commit(windows.files, windows.offsets):
         table.windows.refresh()  # The windows must be on disk before their rows cease to be pending.
         if written:
-            actions: list[AddAction | RemoveAction] = [
-                *(one.merged for one in written),
-                *removals(files, changes_data=False),
-            ]
-            table.commit(actions, {}, metadata=windows.as_metadata())
+            merged = [one.merged for one in written]
+            table.commit([*merged, *removals(files, changes_data=False)], {}, metadata=windows.as_metadata())
         table.refresh()
 
 
@@ -135,17 +133,15 @@ def _skip_id(file: DataFile) -> str:
 
 def to_windows(rows: pa.Table, source: TableSpec, target: Table) -> pa.Table:
     """Return the parts that sorted rows of `source` add to `target`, one for each window and key."""
-    window_s = target.spec.window_s
-    parts = (
-        in_windows(rows, window_s)
-        if source.window_s
-        else parts_of_rows(rows, target.column_names(), window_s)
-    )
+    if source.window_s:
+        parts = in_windows(rows, target.spec.window_s)
+    else:
+        parts = parts_of_rows(rows, target.column_names(), target.spec.window_s)
     return merge_parts(parts, target.spec.order)
 
 
 def _oldest(pending: Mapping[DataFile, Position]) -> dict[DataFile, Position]:
-    """Committing a position covers every file up to it, so those must all be taken."""
+    """Take about `MAX_INPUTS` files. A committed position covers all of its files, so they go together."""
     taken: dict[DataFile, Position] = {}
     for _, files in groupby(sorted(pending.items(), key=lambda item: item[1]), key=lambda item: item[1]):
         if len(taken) >= MAX_INPUTS:
@@ -154,19 +150,18 @@ def _oldest(pending: Mapping[DataFile, Position]) -> dict[DataFile, Position]:
     return taken
 
 
-def _write(
-    table: Table, inputs: Sequence[DataFile], position: Position | None, writers: ExitStack
-) -> _Written:
+def _write(table: Table, inputs: Sequence[DataFile], position: Position, writers: ExitStack) -> _Written:
     """Write files of one period as one file, and their windows as another."""
     source, target = table.spec, table.windows.spec
     schema, pieces = read_in_order(table, inputs)
-    level = PACKED if sum(file.rows for file in inputs) >= FULL_ROWS else QUICK  # A full file stays as it is.
+    level = MEDIUM if sum(file.rows for file in inputs) >= FULL_ROWS else QUICK  # No merge rewrites it later.
     merged = writers.enter_context(merged_file(table, inputs, schema, level))
     period, arrived = inputs[0].period, last_arrival(inputs)
     if target.period == "month":
         period, arrived = period.replace(day=1), None
     new_keys = table.windows.column_names().intersection(schema.names) - set(target.schema.names)
-    name = new_name(arrived, position, merges_wholly(schema, source) if source.window_s else not new_keys)
+    is_merged = merges_wholly(schema, source) if source.window_s else not new_keys
+    name = new_name(arrived, position if target.rolls_into else None, is_merged)
     windows = writers.enter_context(FileWriter(table.storage, target, period, name))
     for piece in pieces:
         rows = compacted(piece, source)

@@ -32,7 +32,7 @@ class Vacuum:
     def __init__(self, store: Store) -> None:
         self._store, self._storage = store, store.storage
         self._unused_since_s: dict[str, dict[str, float]] = {}
-        """By the prefix of a table's keys, or "" for the store's, and then by the rest of a file's key."""
+        """When each file was first seen unused: by its table's prefix, or "", and by the rest of its key."""
 
     def clean_table(self, table: Table) -> None:
         # List the files before refreshing, so that one which is committed in between counts as used.
@@ -42,10 +42,8 @@ class Vacuum:
         used = {unquote(file.path) for file in table.files()}
         unused = [name for name in names if name.startswith(f"{PARTITION_COLUMN}=") and name not in used]
         versions = {name: int(match[1]) for name in names if (match := _LOG_FILE.match(name))}
-        first_needed = max(
-            (versions[name] for name in versions if name.endswith(CHECKPOINT_SUFFIX)), default=0
-        )
-        unused += [name for name, version in versions.items() if version < first_needed]
+        checkpoint = max((versions[name] for name in versions if name.endswith(CHECKPOINT_SUFFIX)), default=0)
+        unused += [name for name, version in versions.items() if version < checkpoint]
         self._sweep(prefix, unused, self._storage.delete)
 
     def remove_leftovers(self) -> None:

@@ -46,12 +46,9 @@ class SampleTables(NamedTuple):
 
 
 def raw_schema(family: Family) -> pa.Schema:
-    columns = {"ts": TIMESTAMP, "node": pa.string()} | (
-        {FAMILY_COLUMN: pa.string()} if family.is_slow else {}
-    )
-    columns |= {"origin": pa.string()} | dict.fromkeys(
-        ["tick_ms", "interval_us", "invalid_values", "message_number"], pa.int64()
-    )
+    texts = ["node", FAMILY_COLUMN, "origin"] if family.is_slow else ["node", "origin"]
+    numbers = ["tick_ms", "interval_us", "invalid_values", "message_number"]
+    columns = {"ts": TIMESTAMP} | dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.int64())
     for name, metric in family.stored.items():
         columns[name] = ARROW_TYPES[family.fields[name]]
         if isinstance(metric, Counter) and metric.is_error:
@@ -68,9 +65,8 @@ def _sample_tables(name: str, *families: Family) -> SampleTables:
     hours = TableSpec(f"{name}_1h", parts, order, period="month", window_s=3600)
     minutes = TableSpec(f"{name}_1m", parts, order, window_s=60, rolls_into=hours)
     columns = pa.unify_schemas(list(map(raw_schema, families)))
-    return SampleTables(
-        families, TableSpec(name, columns, order, families=families, rolls_into=minutes), minutes, hours
-    )
+    raw = TableSpec(name, columns, order, families=families, rolls_into=minutes)
+    return SampleTables(families, raw, minutes, hours)
 
 
 def _columns(**types: pa.DataType) -> pa.Schema:
@@ -189,5 +185,5 @@ SOURCE_OF = {spec.rolls_into: spec for spec in TABLES if spec.rolls_into}
 
 
 def origin_of(spec: TableSpec) -> TableSpec:
-    """Return the table, written by each flush, that a table of windows is rolled up from in the end."""
+    """Return the first table in the chain of rollups that leads to `spec`: the one that flushes write."""
     return origin_of(SOURCE_OF[spec]) if spec in SOURCE_OF else spec

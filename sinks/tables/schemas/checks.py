@@ -13,7 +13,7 @@ from rackpulse.model.checks import UNITS, CheckRow
 from rackpulse.model.messages import Sample
 from rackpulse.model.packed import PackedSamples
 from rackpulse.model.timestamps import microseconds
-from rackpulse.sinks.engine import TIMESTAMP, identifier
+from rackpulse.sinks.engine import TIMESTAMP, identifier, look_up_sql
 
 R = TypeVar("R", bound=CheckRow)
 
@@ -38,10 +38,8 @@ def _columns(kind: type[CheckRow]) -> Iterator[tuple[str, pa.DataType]]:
     for field in msgspec.structs.fields(kind):
         info = inspect.type_info(field.type)
         plain = type(info.types[0] if isinstance(info, inspect.UnionType) else info)
-        is_time = field.name in TIMES
-        yield (
-            (TIMES[field.name], TIMESTAMP) if is_time else (field.name, _ARROW_TYPES.get(plain, pa.string()))
-        )
+        column_type = TIMESTAMP if field.name in TIMES else _ARROW_TYPES.get(plain, pa.string())
+        yield TIMES.get(field.name, field.name), column_type
 
 
 SCHEMA = pa.schema(
@@ -60,9 +58,8 @@ def to_rows(sample: Sample | PackedSamples) -> Iterator[dict[str, Any]]:
         values = shared | {"kind": row.__struct_config__.tag, "position": position}
         for name, value in msgspec.structs.asdict(row).items():
             if value is not None:
-                values[TIMES.get(name, name)] = (
-                    msgspec.json.encode(value).decode() if name in _AS_JSON else value
-                )
+                stored = msgspec.json.encode(value).decode() if name in _AS_JSON else value
+                values[TIMES.get(name, name)] = stored
         yield values
 
 
@@ -86,8 +83,7 @@ def _query(kind: type[CheckRow], scan: Callable[[], str]) -> str:
     ]
     shared = ["source", "origin", "position"]
     if "test" in names:
-        cases = " ".join(f"WHEN '{test}' THEN '{unit}'" for test, unit in UNITS.items())
-        shared.insert(0, f"CASE test {cases} END AS unit")
+        shared.insert(0, f"{look_up_sql('test', UNITS)} AS unit")
     return f"""SELECT {", ".join([*columns, *shared])} FROM {scan()}
         WHERE kind = '{kind.__struct_config__.tag}'
         QUALIFY row_number() OVER (PARTITION BY check_id, position) = 1"""

@@ -1,6 +1,5 @@
 """The columns of what is stored about jobs, and the views over it."""
 
-import json
 from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from rackpulse.model.jobs.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
 from rackpulse.model.jobs.metrics import JOB_METRICS
-from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, identifier, literal
+from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, from_json_sql, identifier
 
 
 class Field(NamedTuple):
@@ -139,11 +138,13 @@ _POSSIBLE_USE = f"""{", ".join(f"if({_IS_IMPOSSIBLE}, NULL, {name}) AS {name}" f
 
 
 def latest_summaries(scan: str) -> str:
-    """Impossible use is taken out here, on reading, since an ended run is not summarised again."""
+    """Return SQL for each job's latest revision, with any impossible CPU time from accounting as NULL.
+
+    That is checked on reading, because a run that has ended is not summarised again.
+    """
     latest = f"SELECT job_id, max(revision) AS revision FROM {scan} GROUP BY job_id"
-    return (
-        f"FROM (SELECT * REPLACE ({_POSSIBLE_USE}) FROM {scan} SEMI JOIN ({latest}) USING (job_id, revision))"
-    )
+    rows = f"{scan} SEMI JOIN ({latest}) USING (job_id, revision)"
+    return f"FROM (SELECT * REPLACE ({_POSSIBLE_USE}) FROM {rows})"
 
 
 def job_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
@@ -152,9 +153,7 @@ def job_queries(scan: Callable[[], str]) -> dict[str, Callable[[], str]]:
 
     def unnested(name: str, columns: dict[str, Field]) -> Callable[[], str]:
         structure = [{column: SQL_TYPES[ARROW_TYPES[field.kind]] for column, field in columns.items()}]
-        return view(
-            f"job_id, run, unnest(from_json({name}, {literal(json.dumps(structure))}), max_depth := 2)"
-        )
+        return view(f"job_id, run, unnest({from_json_sql(name, structure)}, max_depth := 2)")
 
     notes = "missing::JSON::MAP(VARCHAR, VARCHAR) AS missing, node_wide::JSON::VARCHAR[] AS node_wide"
     return {

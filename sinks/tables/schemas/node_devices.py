@@ -1,7 +1,7 @@
 """The `node_devices` table: when each node's host, cards and ports were first and last seen.
 
-It sums up the older files of the hourly tables, so that the `nodes` view need not read all history. The view
-takes only least, greatest and latest values, so it does no harm to read a row both here and in its own file.
+It summarises the older files of the hourly tables, so that the `nodes` view need not read all history. The
+view takes only least, greatest and latest values, so reading a row both here and in its file does no harm.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ _SETTLED_US = 86_400 * 1_000_000
 
 
 def transaction_id(file: StoredFile) -> str:
-    """Name the Delta transaction whose version is 1 while the table holds what the file says."""
+    """Name the Delta transaction whose version is 1 while the table includes this hourly file."""
     return "includes-" + hashlib.sha256(file.key.encode()).hexdigest()[:16]
 
 
@@ -39,12 +39,12 @@ def is_whole(node_devices: Snapshot) -> bool:
 
 
 def not_included(files: list[StoredFile], node_devices: Snapshot) -> list[StoredFile]:
-    """Return the hourly files that the table does not stand for. If it is damaged, those are all of them."""
+    """Return the hourly files that the table does not include. If it is damaged, those are all of them."""
     if not is_whole(node_devices):
         return files
-    return [file for file in files if not node_devices.offsets.get(transaction_id(file))]
+    return [file for file in files if not node_devices.stored_offset(transaction_id(file))]
 
 
 def is_settled(file: StoredFile) -> bool:
-    """A file with recent rows is about to be merged into another, and one with future rows is in doubt."""
+    """Whether all its rows are a day old. A newer file will soon be merged, or has a wrong clock's times."""
     return file.span_us is not None and file.span_us[1] < time.time_ns() // 1000 - _SETTLED_US

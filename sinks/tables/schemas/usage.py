@@ -42,7 +42,7 @@ FLOWS = (
     *("reserved_core_s", "reserved_gpu_s"),
     *(f"{state}_{unit}_s" for unit in ("card", "instance") for state in GPU_STATES),
 )
-"""Each is a sum, beside the time in which it was measured: `<flow>_span_s`."""
+"""Quantities that add up over time. Each is stored with the time that was measured, as `<flow>_span_s`."""
 PEAKED_FLOWS = ("fabric_bytes", "fabric_packets", "metadata_ops")
 """These also keep their highest rate, and the longest interval that a rate was taken over."""
 PARTS: dict[str, type] = {

@@ -49,7 +49,7 @@ class Part(NamedTuple):
 
 @cache
 def parts_of(families: tuple[Family, ...]) -> dict[str, Part]:
-    """Return every column of the families' windows but `ts`, the keys first."""
+    """Return the columns of the families' windows, except `ts`. The keys come first."""
     keys: dict[str, type] = {"node": str}
     keys |= {FAMILY_COLUMN: str} if families[0].is_slow else {}
     keys |= {name: family.fields[name] for family in families for name in family.of_kind(Key)}
