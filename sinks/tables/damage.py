@@ -103,30 +103,36 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
     # One listing is cheapest for a server. In a folder, listing the log would take most of the time.
     folders = {spec.key if storage.is_remote else file.key.rpartition("/")[0] for file in files}
     stored = {one.key: one for folder in folders for one in storage.list(folder)}
-    recorded, causes, changed, suspects = set(_record_of(storage).keys_of(spec)), {}, [], []
+    causes = {}
     for file in files:
         if not (found := stored.get(file.key)):
             causes[file.key] = "missing"
         elif found.size_bytes != file.size_bytes:
             causes[file.key] = f"damaged: it has {found.size_bytes:,} bytes instead of {file.size_bytes:,}"
-        elif (
-            file.key in recorded
-            or file.sql_path in _left_out
-            or (not storage.is_remote and zlib.crc32(file.key.encode()) % SCRUB_ROUNDS == scrub_round)
-        ):
-            suspects.append(file)
-        elif found.modified_at.timestamp() * 1000 > file.written_ms + 1:
-            changed.append(file)
-    if len(changed) > _MOST_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
-        changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
-    suspects += sorted(changed, key=lambda file: stored[file.key].modified_at)[-_MOST_CHANGED:]
+    of_right_size = {file: stored[file.key] for file in files if file.key not in causes}
     period = time.time() // CHECK_EVERY_S
-    for file in suspects:
+    for file in _suspects(storage, spec, of_right_size, scrub_round):
         if cause := _cached_fault(storage, spec, stored[file.key], file.sql_path in _left_out, period):
             causes[file.key] = cause
         else:  # It may have been restored.
             _left_out.pop(file.sql_path, None)
     return _leave_out(storage, causes)
+
+
+def _suspects(
+    storage: Storage, spec: TableSpec, files: dict[StoredFile, StoredObject], scrub_round: int | None
+) -> list[StoredFile]:
+    """Choose the files to read: those that were damaged before, are due for a scrub, or have changed."""
+    recorded, suspects, changed = set(_record_of(storage).keys_of(spec)), [], []
+    for file, stored in files.items():
+        is_scrubbed = not storage.is_remote and zlib.crc32(file.key.encode()) % SCRUB_ROUNDS == scrub_round
+        if file.key in recorded or file.sql_path in _left_out or is_scrubbed:
+            suspects.append(file)
+        elif stored.modified_at.timestamp() * 1000 > file.written_ms + 1:
+            changed.append(file)
+    if len(changed) > _MOST_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
+        changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
+    return suspects + sorted(changed, key=lambda file: files[file].modified_at)[-_MOST_CHANGED:]
 
 
 def check_store(storage: Storage) -> list[Damage]:

@@ -21,6 +21,7 @@ class Figure(NamedTuple):
 
 
 def mean(flow: str, condition: str = "") -> str:
+    """Return SQL for a flow's mean rate over the time in which it was measured."""
     only = f" FILTER ({condition})" if condition else ""
     return f"(sum({flow}__sum){only} / nullif(sum({flow}_span_s__sum){only}, 0))"
 
@@ -102,7 +103,6 @@ _REST = [
     _hung("core"),
     _hung("gpu"),
 ]
-HOURS = tuple(one.name for one in (*_CPUS, *_GPUS, *_REST) if one.unit == "h")
 NODE_FIGURES = [
     Figure("cores", "cores", "Logical CPUs", "max(cores__max)"),
     Figure("cpu_util_pct", "%", "Busy over all cores", f"100 * {mean('cpu_s')} / nullif(max(cores__max), 0)"),

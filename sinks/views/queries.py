@@ -144,7 +144,7 @@ def _sample_query(
 ) -> str:
     if not spec.window_s:
         return _projection(*_raw_rows(family, files, only))
-    keys = key_names(part_schema((family,)))
+    keys = _keys(family)
     values = {one.name: one.of_window for one in _wanted_columns(family, only)}
     schema = _needed_schema(part_schema((family,)), values, keys)
     # In a shared table, another family's key may be a plain field of ours, and split our windows.
@@ -158,8 +158,12 @@ def _sample_query(
     return _projection(values, f"({windows})")
 
 
+def _keys(family: Family) -> set[str]:
+    return key_names(part_schema((family,)))
+
+
 def _wanted_columns(family: Family, only: set[str] | None) -> list[SampleColumn]:
-    keys = key_names(part_schema((family,)))
+    keys = _keys(family)
     return [one for one in view_columns(family) if only is None or one.name in only or one.name in keys]
 
 
@@ -168,7 +172,7 @@ def _raw_rows(
 ) -> tuple[dict[str, str], str]:
     """Return the SQL of each column, and the SQL of the rows that the columns are computed from."""
     values = {one.name: one.of_row for one in _wanted_columns(family, only) if one.of_row}
-    schema = _needed_schema(raw_schema(family), values, key_names(part_schema((family,))).union(also))
+    schema = _needed_schema(raw_schema(family), values, _keys(family).union(also))
     return values, _of_family(family, scan_table(files, TABLES_OF[family].raw, schema))
 
 

@@ -17,8 +17,6 @@ Queries = Mapping[str, Callable[[], str]]
 
 _UNRESTRICTED = ("nodes", "gpu_inventory", "_last_samples", "_coverage")
 """These views describe only hardware and clocks, and the cluster's totals need them."""
-_OF_JOBS = (GPU.name, "mig", "job_usage")
-_OF_HOSTS = (CPU.name, NIC.name, FILESYSTEM.name)
 _WINDOWS_S = {"": 0, "_1m": 60, "_1h": 3600}
 _CLOCKS_APART = "INTERVAL 1 MINUTE"
 
@@ -46,12 +44,14 @@ def scoped_queries(whole: Queries, scope: Scope) -> dict[str, Callable[[], str]]
         return lambda: restrict(f"({whole[name]()})", _own_runs(summaries(), is_own))
 
     queries = {name: whole[name] for name in _UNRESTRICTED} | job_queries(own_summaries)
+    restrictions: dict[str, Callable[..., str]] = {
+        GPU.name: _of_own_cards,
+        **dict.fromkeys(["mig", "job_usage"], _of_own_jobs),
+        **dict.fromkeys([CPU.name, NIC.name, FILESYSTEM.name], _of_own_nodes),
+    }
     for suffix, window_s in _WINDOWS_S.items():
-        for family in _OF_JOBS:
-            restrict = _of_own_cards if family == GPU.name else _of_own_jobs
+        for family, restrict in restrictions.items():
             queries[family + suffix] = over(family + suffix, partial(restrict, window_s=window_s))
-        for family in _OF_HOSTS:
-            queries[family + suffix] = over(family + suffix, partial(_of_own_nodes, window_s=window_s))
     return queries | {
         "_job_summaries": lambda: f"FROM {own_summaries()} UNION ALL BY NAME {_grants(summaries(), is_own)}",
         "_ledger_1m": over("_ledger_1m", partial(_usage, scope=scope)),

@@ -33,7 +33,7 @@ class Calendar(msgspec.Struct):
     """For each date on which the store has run, the last value of `days_run` on that date."""
 
     def advance_to(self, today: date, *, has_jumped: bool = False) -> None:
-        """Count a day when the next date is first reached, or after a jump once a whole day has been run."""
+        """Count a day when the clock first passes into the next date. A jump counts only after 24 hours."""
         is_step = today == self.today + DAY and today not in self.dates and not has_jumped
         if is_step or (today != self.today and self.running_s >= DAY.total_seconds()):
             self.days_run, self.running_s = self.days_run + 1, 0

@@ -27,6 +27,10 @@ _LONGEST_PAUSE = timedelta(days=31)
 
 
 def recover_record(store: Store) -> RetentionRecord:
+    """Infer each tier's retention from its expired days: those that the hourly table has and the tier lacks.
+
+    A tier without such days gets no retention, so all of its rows are kept.
+    """
     specs = [LOGS, *(spec for one in SAMPLE_TABLES for spec in (one.raw, one.minutes, one.hours))]
     files = {spec: _files(store, spec) for spec in specs}
     now = datetime.fromtimestamp(time.time(), UTC)
@@ -38,11 +42,11 @@ def recover_record(store: Store) -> RetentionRecord:
     tiers: dict[Tier, TableSpec] = {"keep_raw_days": cpu.raw, "keep_minutes_days": cpu.minutes}
     days: dict[str, int] = {}
     for tier, spec in tiers.items():
-        gone = {day for day in sampled - {file.period for file in files[spec]} if day < newest}
+        expired = {day for day in sampled - {file.period for file in files[spec]} if day < newest}
         oldest = min((file.kept_from for file in files[spec]), default=newest)
         # A tier that holds more days than the default has a setting, and we cannot tell its present value.
-        if gone and (newest - oldest).days <= DEFAULT_DAYS[tier] + 1:
-            at_most = (max((now - ON_TIME).date(), newest - DAY) - max(gone)).days - 1
+        if expired and (newest - oldest).days <= DEFAULT_DAYS[tier] + 1:
+            at_most = (max((now - ON_TIME).date(), newest - DAY) - max(expired)).days - 1
             days[tier] = min(max(DEFAULT_DAYS[tier], at_most), MAX_DAYS)
     return RetentionRecord(days, _calendar(run_on, now.date()))
 
