@@ -22,11 +22,16 @@ _INSTANCE = "concat('GPU ', device, ' instance ', gpu_instance)"
 _SENSOR = "concat(coalesce(label, sensor), ' (', device, ')')"
 
 
-def _named_by(noun: str, column: str, example: str) -> DeviceNaming:
-    return DeviceNaming(noun, column, (column,), example)
+def _named_by_keys(family: catalogue.Family, noun: str, example: str = "") -> DeviceNaming:
+    keys = tuple(f"{key}::VARCHAR" for key in family.device_keys)
+    return DeviceNaming(noun, f"concat_ws(' ', {', '.join(keys)})", keys, example)
 
 
 DEVICES = {
+    family: _named_by_keys(family, family.subject)
+    for family in catalogue.FAMILIES
+    if family.device_keys and "job_id" not in family.device_keys
+} | {
     catalogue.GPU: DeviceNaming("GPU", "'GPU ' || coalesce(device, uuid)", ("device", "uuid"), "0,1"),
     catalogue.NIC: DeviceNaming(
         "port", _PORT, ("device", "device || ':' || port"), "mlx5_*", kind="kind", kinds=("rdma", "netdev")
@@ -35,8 +40,8 @@ DEVICES = {
     catalogue.GPU_PROCESS: DeviceNaming(
         "process", "concat_ws(' ', name, pid, 'on GPU ' || device)", ("device", "uuid", "name"), "python*"
     ),
-    catalogue.DISK: _named_by("disk", "device", "nvme*"),
-    catalogue.FILESYSTEM: _named_by("file system", "mount", "/tmp"),
+    catalogue.DISK: _named_by_keys(catalogue.DISK, "disk", "nvme*"),
+    catalogue.FILESYSTEM: _named_by_keys(catalogue.FILESYSTEM, "file system", "/tmp"),
     catalogue.SENSOR: DeviceNaming(
         "sensor",
         _SENSOR,
@@ -48,9 +53,9 @@ DEVICES = {
     catalogue.PROCESS: DeviceNaming(
         "process group", "concat(name, ' ', pgid)", ("name", "pgid::VARCHAR"), "python*"
     ),
-    catalogue.INFERENCE: _named_by("server", "server", "chat"),
-    catalogue.SOURCE: _named_by("source", "source", "gpu"),
-    catalogue.LUSTRE: _named_by("file system", "filesystem", "scratch"),
+    catalogue.INFERENCE: _named_by_keys(catalogue.INFERENCE, "server", "chat"),
+    catalogue.SOURCE: _named_by_keys(catalogue.SOURCE, "source", "gpu"),
+    catalogue.LUSTRE: _named_by_keys(catalogue.LUSTRE, "file system", "scratch"),
     catalogue.PERF: DeviceNaming("socket", "'socket ' || socket", ("socket::VARCHAR",), "0"),
 }
-"""Families that are not listed have one row for each node, or for each job on a node."""
+"""Devices are named by their keys, unless listed here. Families of whole nodes or jobs have no devices."""

@@ -19,7 +19,7 @@ from rackpulse.config.section import (
     TomlTable,
     must_be,
 )
-from rackpulse.model.messages import NodeName
+from rackpulse.model.sample import NodeName
 from rackpulse.system.listening import LISTEN_ADDRESS
 
 _MetricName = Annotated[str, Meta(pattern=r"\A[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]

@@ -21,29 +21,24 @@ from rackpulse.model.messages import (
     Alert,
     BadMessageError,
     DeadLetter,
-    Sample,
     decode_alert,
     decode_dead_letter,
     encode,
 )
 from rackpulse.model.packed import decode_sample, decode_samples
-from rackpulse.model.readings import (
+from rackpulse.model.readings.gpu import GpuProcessReading, GpuReading, MigReading
+from rackpulse.model.readings.host import (
     CpuReading,
     DiskReading,
     FilesystemReading,
-    GpuProcessReading,
-    GpuReading,
-    InferenceReading,
-    JobPerfReading,
-    JobUsageReading,
     LustreReading,
-    MigReading,
-    NicReading,
-    PerfReading,
-    ProcessReading,
     SensorReading,
-    SourceReading,
 )
+from rackpulse.model.readings.jobs import JobUsageReading
+from rackpulse.model.readings.nic import NicReading
+from rackpulse.model.readings.perf import JobPerfReading, PerfReading
+from rackpulse.model.readings.software import InferenceReading, ProcessReading, SourceReading
+from rackpulse.model.sample import Sample
 
 __all__ = [
     "ALERTS_TOPIC",

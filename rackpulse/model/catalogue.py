@@ -1,25 +1,26 @@
 """The catalogue of metric families, from which schemas, windows and views are built."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar, get_args, get_type_hints
 
-from rackpulse.model import readings
 from rackpulse.model.metrics import INT64_MAX, Counter, Epoch, Gauge, Key, Metric
+from rackpulse.model.readings.base import Reading
+from rackpulse.model.sample import Sample, View
 
 M = TypeVar("M", bound=Metric)
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """One kind of reading. `name` is both its field in a sample and its view."""
+    """One kind of reading. `name` is both its field in `Sample`, where a `View` declares it, and its view."""
 
     name: str
-    reading: type[readings.Reading]
-    is_slow: bool = False
-    """Whether it is read once in each slow interval, rather than on every tick."""
+    reading: type[Reading]
+    subject: str
+    is_slow: bool
 
     @cached_property
     def fields(self) -> dict[str, type]:
@@ -56,7 +57,7 @@ class Family:
         return [name for name, kind in self.fields.items() if kind is str or name in identifying]
 
     @cached_property
-    def labels_of(self) -> Callable[[readings.Reading], tuple[Any, ...]]:
+    def labels_of(self) -> Callable[[Reading], tuple[Any, ...]]:
         return self.getter(self.labels)
 
     @cached_property
@@ -65,7 +66,7 @@ class Family:
         return {position: name for position, name in enumerate(self.fields) if name not in self.labels}
 
     @staticmethod
-    def getter(names: list[str]) -> Callable[[readings.Reading], tuple[Any, ...]]:
+    def getter(names: list[str]) -> Callable[[Reading], tuple[Any, ...]]:
         """Return a function that gives these fields of a reading as a tuple, however few they are."""
         if len(names) > 1:
             return attrgetter(*names)
@@ -90,23 +91,27 @@ class Family:
         return {}
 
 
-CPU = Family("cpu", readings.CpuReading)
-GPU = Family("gpu", readings.GpuReading)
-NIC = Family("nic", readings.NicReading)
-JOB_USAGE = Family("job_usage", readings.JobUsageReading)
-MIG = Family("mig", readings.MigReading, is_slow=True)
-GPU_PROCESS = Family("gpu_process", readings.GpuProcessReading, is_slow=True)
-DISK = Family("disk", readings.DiskReading, is_slow=True)
-FILESYSTEM = Family("filesystem", readings.FilesystemReading, is_slow=True)
-SENSOR = Family("sensor", readings.SensorReading, is_slow=True)
-PROCESS = Family("process", readings.ProcessReading, is_slow=True)
-INFERENCE = Family("inference", readings.InferenceReading, is_slow=True)
-SOURCE = Family("source", readings.SourceReading, is_slow=True)
-LUSTRE = Family("lustre", readings.LustreReading, is_slow=True)
-PERF = Family("perf", readings.PerfReading, is_slow=True)
-JOB_PERF = Family("job_perf", readings.JobPerfReading, is_slow=True)
-FAMILIES = (
-    *(CPU, GPU, NIC, JOB_USAGE),
-    *(MIG, GPU_PROCESS, DISK, FILESYSTEM, SENSOR, PROCESS, INFERENCE, SOURCE, LUSTRE, PERF, JOB_PERF),
-)
+def _declared_families() -> Iterator[Family]:
+    for name, hint in get_type_hints(Sample, include_extras=True).items():
+        for view in get_args(hint):
+            if isinstance(view, View):
+                [reading] = get_args(hint.__origin__)
+                yield Family(name, reading, view.subject, view.is_slow)
+
+
+FAMILIES = tuple(sorted(_declared_families(), key=attrgetter("is_slow")))
 FAMILY_NAMED = {family.name: family for family in FAMILIES}
+CPU = FAMILY_NAMED["cpu"]
+GPU = FAMILY_NAMED["gpu"]
+NIC = FAMILY_NAMED["nic"]
+JOB_USAGE = FAMILY_NAMED["job_usage"]
+MIG = FAMILY_NAMED["mig"]
+GPU_PROCESS = FAMILY_NAMED["gpu_process"]
+DISK = FAMILY_NAMED["disk"]
+FILESYSTEM = FAMILY_NAMED["filesystem"]
+SENSOR = FAMILY_NAMED["sensor"]
+PROCESS = FAMILY_NAMED["process"]
+INFERENCE = FAMILY_NAMED["inference"]
+SOURCE = FAMILY_NAMED["source"]
+LUSTRE = FAMILY_NAMED["lustre"]
+PERF = FAMILY_NAMED["perf"]

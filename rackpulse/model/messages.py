@@ -3,20 +3,14 @@
 from collections.abc import Iterator
 from datetime import datetime
 from operator import attrgetter
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta
 
-from rackpulse.model import readings
 from rackpulse.model.catalogue import FAMILIES
 from rackpulse.model.checks import Check, CheckPart, CheckRow
-from rackpulse.model.events import Event, LogLine
-from rackpulse.model.inventory import Inventory
-from rackpulse.model.jobs.node_states import NodeStateRecord, PendingJob
-from rackpulse.model.jobs.records import JobRecord
-from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings.base import Origin, Severity, TimestampUs
+from rackpulse.model.readings.base import Origin, Severity
+from rackpulse.model.sample import SAMPLE_VERSION, Sample
 
 SAMPLES_TOPIC = "rackpulse.samples"
 ALERTS_TOPIC = "rackpulse.alerts"
@@ -24,60 +18,13 @@ DEAD_LETTERS_TOPIC = "rackpulse.dead-letters"
 
 WIRE_VERSION = 2
 """The version of `PackedSamples`. Appending a field keeps it, since old readers ignore that field."""
-SAMPLE_VERSION = 1
-"""The version of a message that is one `Sample`. Spools hold these, and the topic may."""
 MAX_MESSAGE_BYTES = 512 * 1024
 
-NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
-Interval = Annotated[int, Meta(ge=1, le=86_400_000)]
 T = TypeVar("T")
 
 
 class BadMessageError(ValueError):
     """A message that cannot be decoded. The text says why."""
-
-
-class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
-    """Everything that one node read on one tick. New fields must be appended at the end."""
-
-    version: int = SAMPLE_VERSION
-    node: NodeName
-    ts_us: TimestampUs
-    """The time of the tick."""
-    tick_ms: Interval
-    """The sampling interval."""
-    boot_id: Annotated[str, Meta(max_length=64)]
-    spool_id: Annotated[str, Meta(max_length=64)] = ""
-    sequence: Annotated[int, Meta(ge=0, le=INT64_MAX)] = 0
-    """The message's number among this node's in the spool, if any. It reveals resends and gaps."""
-    origin: Origin = "measured"
-    cpu: Annotated[list[readings.CpuReading], Meta(max_length=1)] = []
-    gpu: list[readings.GpuReading] = []
-    nic: list[readings.NicReading] = []
-    slow_tick_ms: Interval = 10_000
-    """The sampling interval of the readings below."""
-    mig: list[readings.MigReading] = []
-    gpu_process: list[readings.GpuProcessReading] = []
-    disk: list[readings.DiskReading] = []
-    filesystem: list[readings.FilesystemReading] = []
-    sensor: list[readings.SensorReading] = []
-    process: list[readings.ProcessReading] = []
-    inference: list[readings.InferenceReading] = []
-    source: list[readings.SourceReading] = []
-    events: list[Event] = []
-    logs: list[LogLine] = []
-    inventory: Inventory | None = None
-    """Sent when the agent starts, on any change, and hourly in case a message was lost."""
-    job_usage: list[readings.JobUsageReading] = []
-    """Read on every tick, unlike the three below."""
-    lustre: list[readings.LustreReading] = []
-    perf: list[readings.PerfReading] = []
-    job_perf: list[readings.JobPerfReading] = []
-    job_records: list[JobRecord] = []
-    check: CheckPart | None = None
-    """Part of a fabric check. Such a message has no readings, and its `node` is `check:ID`."""
-    node_states: list[NodeStateRecord] = []
-    pending_jobs: list[PendingJob] = []
 
 
 class Alert(msgspec.Struct, kw_only=True, frozen=True):

@@ -24,15 +24,13 @@ from rackpulse.model.jobs.records import JobRecord
 from rackpulse.model.messages import (
     WIRE_VERSION,
     BadMessageError,
-    Interval,
-    NodeName,
-    Sample,
     decode_single_sample,
     decode_with,
     version_of,
 )
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import END_OF_TIME_US, Origin, Reading, TimestampUs
+from rackpulse.model.sample import Interval, NodeName, Sample
 
 MAX_TICKS = 10
 NOT_MEASURED = -INT64_MAX - 1

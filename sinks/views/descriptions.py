@@ -10,7 +10,7 @@ from rackpulse.sinks.engine import shared_engine
 from rackpulse.sinks.tables.schemas.jobs import GPU_COLUMNS, JOB_COLUMNS, METRIC_COLUMNS, NODE_COLUMNS, Field
 from rackpulse.sinks.views.columns import view_columns
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, NODE_FIGURES
-from rackpulse.sinks.views.meanings import MEANINGS, SAMPLE_ROWS, SHARED
+from rackpulse.sinks.views.meanings import MEANINGS, SHARED
 from rackpulse.sinks.views.queries import view_queries
 
 _UNITS_BY_ENDING = {
@@ -71,7 +71,7 @@ def find_columns(text: str) -> list[tuple[str, list[str]]]:
 
 def _sample_views() -> Iterator[tuple[str, ViewDescription]]:
     for family in FAMILIES:
-        subject, columns = SAMPLE_ROWS[family.name], view_columns(family)
+        subject, columns = family.subject, view_columns(family)
         of_rows = {one.name: ColumnDescription(one.unit, one.meaning) for one in columns if one.of_row}
         tick = "slow tick" if family.is_slow else "tick"
         yield family.name, ViewDescription(f"{subject}, at each {tick}", of_rows)

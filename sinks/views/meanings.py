@@ -4,23 +4,6 @@ from rackpulse.model.actions import AUTOMATIC, KINDS
 from rackpulse.model.jobs.node_states import IN_SERVICE, OUT_OF_SERVICE, UNKNOWN
 from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 
-SAMPLE_ROWS = {
-    "cpu": "node",
-    "gpu": "physical card",
-    "nic": "RDMA port or network interface",
-    "job_usage": "Slurm job on a node",
-    "mig": "MIG GPU instance or AMD partition",
-    "gpu_process": "process on a card",
-    "disk": "whole disk",
-    "filesystem": "local file system",
-    "sensor": "temperature sensor",
-    "process": "process group",
-    "inference": "inference server",
-    "source": "source of the agent",
-    "lustre": "Lustre file system on a node",
-    "perf": "socket",
-    "job_perf": "job with CPUs of its own on a node",
-}
 SHARED = {
     "node": "The node's name",
     "job_id": JOB_COLUMNS["job_id"].meaning,

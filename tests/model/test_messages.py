@@ -19,8 +19,9 @@ def test_fields_keep_their_places_on_the_wire():
     _, *entries = Path(__file__).with_name("wire_order.txt").read_text().split("\n\n")
     pinned = {name: tuple(fields) for name, *fields in map(str.split, entries)}
     assert pinned.keys() > {family.reading.__name__ for family in FAMILIES}
+    structs = vars(rackpulse.model) | {family.reading.__name__: family.reading for family in FAMILIES}
     for name, fields in pinned.items():
-        assert getattr(rackpulse.model, name).__struct_fields__[: len(fields)] == fields
+        assert structs[name].__struct_fields__[: len(fields)] == fields
 
 
 def test_an_older_agents_missing_fields_are_not_measured():

@@ -8,8 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model import Sample
-from rackpulse.model.readings import JobPerfReading, PerfReading
+from rackpulse.model import JobPerfReading, PerfReading, Sample
 from rackpulse.producers.collectors.perf import machine
 from rackpulse.producers.collectors.perf.encodings import CORE_PMU, Encoding, encoding_for
 from rackpulse.producers.collectors.perf.groups import CountedGroup

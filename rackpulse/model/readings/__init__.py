@@ -6,37 +6,5 @@ raw, and None means not measured.
 """
 
 from rackpulse.model.readings.base import MICRO, MILLI, Reading, wire_text
-from rackpulse.model.readings.gpu import GpuProcessReading, GpuReading, MigReading
-from rackpulse.model.readings.host import (
-    CpuReading,
-    DiskReading,
-    FilesystemReading,
-    LustreReading,
-    SensorReading,
-)
-from rackpulse.model.readings.jobs import JobUsageReading
-from rackpulse.model.readings.nic import NicReading
-from rackpulse.model.readings.perf import JobPerfReading, PerfReading
-from rackpulse.model.readings.software import InferenceReading, ProcessReading, SourceReading
 
-__all__ = [
-    "MICRO",
-    "MILLI",
-    "CpuReading",
-    "DiskReading",
-    "FilesystemReading",
-    "GpuProcessReading",
-    "GpuReading",
-    "InferenceReading",
-    "JobPerfReading",
-    "JobUsageReading",
-    "LustreReading",
-    "MigReading",
-    "NicReading",
-    "PerfReading",
-    "ProcessReading",
-    "Reading",
-    "SensorReading",
-    "SourceReading",
-    "wire_text",
-]
+__all__ = ["MICRO", "MILLI", "Reading", "wire_text"]

@@ -8,9 +8,8 @@ import msgspec
 import pyarrow as pa
 from msgspec import inspect
 
-from rackpulse.model import checks
+from rackpulse.model import Sample, checks
 from rackpulse.model.checks import UNITS, CheckRow
-from rackpulse.model.messages import Sample
 from rackpulse.model.packed import PackedSamples
 from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.engine import TIMESTAMP, identifier, look_up_sql

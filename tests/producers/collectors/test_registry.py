@@ -11,6 +11,12 @@ from tests.support.programs import REPOSITORY
 from tests.support.trees import write
 
 pytestmark = pytest.mark.slow
+GUIDE = (REPOSITORY / "docs/how-to/add-a-collector.md").read_text()
+BLOCKS = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+HOST = {"proc/loadavg": "1 1 1 1/80 7"}
+EXPLORED_MEMBER = """
+from rackpulse.analysis.explore.metrics import all_metrics
+print(all_metrics()["sockets.in_use"].member)"""
 
 
 def insert_before(path, marker, text):
@@ -18,25 +24,55 @@ def insert_before(path, marker, text):
     path.write_text(path.read_text().replace(marker, text + marker))
 
 
-def test_the_guides_collector_works_after_changing_three_files(tmp_path):
-    guide = (REPOSITORY / "docs/how-to/add-a-collector.md").read_text()
-    field, module, its_import, entry = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    source = shutil.copytree(REPOSITORY / "rackpulse", tmp_path / "rackpulse")
+@pytest.fixture
+def source(tmp_path):
+    return shutil.copytree(REPOSITORY / "rackpulse", tmp_path / "rackpulse")
+
+
+@pytest.fixture
+def run(source):
+    def run(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(source.parent)}
+        command = [sys.executable, *arguments]
+        return subprocess.check_output(command, cwd=source.parent, env=environment, text=True)
+
+    return run
+
+
+def ask(run, question):
+    return json.loads(run("-m", "rackpulse", "sql", "--data", "store", "--format", "json", question))
+
+
+def test_the_guides_collector_works_after_changing_three_files(source, run, tmp_path):
+    field, module, its_import, entry = BLOCKS[:4]
     insert_before(source / "model/readings/host.py", "\n\ndef _transfer(", field)
     (source / "producers/collectors/files.py").write_text(module)
     insert_before(source / "producers/collectors/registry.py", "\n\ndef create_collectors(", its_import)
     insert_before(source / "producers/collectors/registry.py", "    ]\n", entry)
-    root = write(
-        tmp_path / "root", {"proc/loadavg": "1 1 1 1/80 7", "proc/sys/fs/file-nr": "1216\t0\t9999\n"}
-    )
+    root = write(tmp_path / "root", HOST | {"proc/sys/fs/file-nr": "1216\t0\t9999\n"})
 
-    def run(*arguments):
-        command = [sys.executable, "-m", "rackpulse", *arguments]
-        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-
-    run("up", "--no-dashboard", "--duration", "3", "--root", root, "--data", "store")
+    run("-m", "rackpulse", "up", "--no-dashboard", "--duration", "3", "--root", root, "--data", "store")
     question = "select max(open_files) as files, max(state) as state from cpu, source where source = 'files'"
-    rows = json.loads(run("sql", "--data", "store", "--format", "json", question))
-    assert rows == [{"files": 1216, "state": "ok"}]
-    assert "measured: open_files, in cpu" in run("doctor", "--root", root)
+    assert ask(run, question) == [{"files": 1216, "state": "ok"}]
+    assert "measured: open_files, in cpu" in run("-m", "rackpulse", "doctor", "--root", root)
+
+
+def test_the_guides_view_appears_in_an_existing_store_and_in_explore(source, run, store, tmp_path):
+    reading, field, module = BLOCKS[4:]
+    insert_before(source / "model/readings/host.py", "def _transfer(", reading)
+    insert_before(source / "model/sample.py", "class View(", "from .readings.host import SocketReading\n")
+    with (source / "model/sample.py").open("a") as sample:
+        sample.write(field)
+    (source / "producers/collectors/sockets.py").write_text(module)
+    registry = source / "producers/collectors/registry.py"
+    insert_before(registry, "def create_collectors(", "from .sockets import SocketCollector\n")
+    insert_before(registry, "    ]\n", "        SocketCollector(settings),\n")
+    sockstat = "sockets: used 90\nTCP: inuse 17 orphan 0 tw 2 alloc 19 mem 3\nUDP: inuse 4 mem 1\n"
+    root = write(tmp_path / "root", HOST | {"proc/net/sockstat": sockstat})
+
+    run("-m", "rackpulse", "up", "--no-dashboard", "--duration", "3", "--root", root, "--data", store.folder)
+    for view in ("sockets", "sockets_1m", "sockets_1h"):
+        rows = ask(run, f"select distinct protocol, in_use from {view} order by protocol")
+        assert rows == [{"protocol": "TCP", "in_use": 17}, {"protocol": "UDP", "in_use": 4}]
+    assert "measured: sockets: in_use" in run("-m", "rackpulse", "doctor", "--root", root)
+    assert run("-c", EXPLORED_MEMBER) == "network protocol\n"
