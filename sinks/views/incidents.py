@@ -115,13 +115,23 @@ _RUNS = """FROM jobs JOIN (
     SELECT job_id, run, node, gpus AS gpus_on_node FROM job_nodes SEMI JOIN faults USING (node)
 ) USING (job_id, run)"""
 # A drained node finishes its jobs, and one that nobody has drained goes on taking them.
-_IN_JOBS = """
-    SELECT failures.node, nth, sum(gpus_on_node * greatest(
-        least(epoch(runs.started_at) + elapsed_s + coalesce(suspended_s, 0), epoch(least(back_at, now())))
-            - epoch(greatest(runs.started_at, failures.started_at)), 0
-    )) / 3600 AS held_gpu_hours
+_HELD_BY_JOBS = """
+    SELECT failures.node, nth, gpus_on_node, greatest(runs.started_at, failures.started_at) AS since,
+        least(to_timestamp(epoch(runs.started_at) + elapsed_s + coalesce(suspended_s, 0)), back_at, now())
+            AS until
     FROM failures JOIN runs ON runs.node = failures.node AND runs.started_at < back_at
-    GROUP BY failures.node, nth"""
+    WHERE gpus_on_node > 0 AND since < until"""
+# Each downtime, cut wherever a job takes or gives up GPUs.
+_DOWNTIME_PARTS = """
+    SELECT node, nth, list({'since': ts, 'until': until, 'held': held} ORDER BY ts) AS parts FROM (
+        SELECT node, nth, ts, lead(ts) OVER in_order AS until, sum(sum(taken)) OVER in_order AS held FROM (
+            SELECT node, nth, unnest([since, until]) AS ts, unnest([gpus_on_node, -gpus_on_node]) AS taken
+            FROM held_by_jobs
+            UNION ALL
+            SELECT node, nth, unnest([started_at, greatest(least(back_at, now()), started_at)]), 0
+            FROM failures
+        ) GROUP BY node, nth, ts WINDOW in_order AS (PARTITION BY node, nth ORDER BY ts)
+    ) WHERE until NOTNULL GROUP BY node, nth"""
 _REPAIRS = """
     SELECT failures.node, nth, arg_max(author, ts) AS repaired_by, arg_max(reason, ts) AS repair_note,
         max(ts) AS repaired_at
@@ -152,7 +162,14 @@ _INCIDENTS = f"""
         repaired_by, repair_note,
         if(isfinite(ended_at), (epoch(ended_at) - epoch(started_at)) / 3600, NULL) AS repair_hours,
         greatest(epoch(least(back_at, now())) - epoch(started_at), 0) / 3600 AS down_hours,
-        gpus, gpus * down_hours - least(coalesce(held_gpu_hours, 0), gpus * down_hours) AS down_gpu_hours,
+        gpus,
+        if(gpus NOTNULL, [
+            {{'since': part.since, 'until': part.until, 'gpus': (gpus - part.held)::DOUBLE}}
+            FOR part IN coalesce(parts, []) IF part.held < gpus
+        ], NULL) AS down_gpus,
+        list_sum([0] || [
+            part.gpus * (epoch(part.until) - epoch(part.since)) / 3600 FOR part IN down_gpus
+        ]) AS down_gpu_hours,
         coalesce(stopped_jobs, []) AS stopped_jobs,
         if(jobs NOTNULL, lost_gpu_hours, 0) AS stopped_gpu_hours, origin
     FROM (
@@ -164,7 +181,7 @@ _INCIDENTS = f"""
                 WHERE inventories.node = failures.node AND ts < started_at - INTERVAL 1 MINUTE
             ), (SELECT gpus FROM nodes WHERE nodes.node = failures.node)) AS gpus
         FROM failures LEFT JOIN repairs USING (node, nth) LEFT JOIN stopped USING (node, nth)
-            LEFT JOIN in_jobs USING (node, nth) LEFT JOIN their_gpus USING (node, nth)
+            LEFT JOIN downtime_parts USING (node, nth) LEFT JOIN their_gpus USING (node, nth)
     )"""
 
 
@@ -182,7 +199,8 @@ def incidents_query(files: Files, views: Mapping[str, Callable[[], str]]) -> str
         "failures": _GROUPS,
         "their_gpus": _GPUS,
         "runs": _RUNS,
-        "in_jobs": _IN_JOBS,
+        "held_by_jobs": _HELD_BY_JOBS,
+        "downtime_parts": _DOWNTIME_PARTS,
         "repairs": _REPAIRS,
         "stopped": _STOPPED,
     }

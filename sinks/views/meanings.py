@@ -132,7 +132,8 @@ MEANINGS = {
         repair_hours="From `started_at` to `ended_at`",
         down_hours="From `started_at` to `back_at`, or to now",
         gpus="The cards that the node had before",
-        down_gpu_hours="`gpus` times `down_hours`, less the GPU-hours that jobs had in that time",
+        down_gpus="The parts of its downtime, each with `since`, `until` and the `gpus` that no job held",
+        down_gpu_hours="The GPU-hours in `down_gpus`",
         stopped_jobs="The jobs that failed or hung because of it",
         stopped_gpu_hours="Their work to redo, and their hangs; NULL if a job's outcome is unknown",
         **_ORIGIN,
@@ -148,7 +149,7 @@ MEANINGS = {
         message="What was reported",
         meaning="What the code stands for",
         cause="Whose fault the code usually is: `application`, `gpu`, `memory`, `link`, `firmware`, "
-        "`cabling`, `cooling`, `consequence` or `unknown`",
+        "`driver`, `cabling`, `cooling`, `consequence`, `none` or `unknown`",
         action="What to do about the code",
         uuid="The card's UUID",
         pci="The PCI address, as the driver logs it: `0000:19:00`",

@@ -111,11 +111,13 @@ def has_changed(before: Figures, now: Figures) -> bool:
 
 
 def _gpu_hours_in(incident: Row, period: Interval) -> float | None:
-    """Return the period's part of an incident's lost GPU-hours, which are spread evenly over its downtime."""
-    hours = downtime(incident, period).overlap(period) / _HOUR
-    if not hours or not incident["down_gpu_hours"]:
-        return incident["down_gpu_hours"] if hours else 0
-    return float(incident["down_gpu_hours"] * min(hours / incident["down_hours"], 1))
+    """Return the GPU-hours that an incident cost in the period, or None if the node's GPUs are unknown."""
+    if incident["down_gpus"] is None:
+        return None if downtime(incident, period).overlap(period) else 0
+    return math.fsum(
+        part["gpus"] * (Interval(part["since"], part["until"]).overlap(period) / _HOUR)
+        for part in incident["down_gpus"]
+    )
 
 
 def _outages(incidents: Iterable[Row], period: Interval) -> Iterator[Interval]:

@@ -23,7 +23,7 @@ def incident(node, since, until, cause="GPU"):
         "ended_at": ended_at,
         "back_at": ended_at,
     }
-    return known | {"stopped_jobs": [], "stopped_gpu_hours": 0, "down_gpu_hours": None}
+    return known | {"stopped_jobs": [], "stopped_gpu_hours": 0, "down_gpus": None}
 
 
 @pytest.fixture

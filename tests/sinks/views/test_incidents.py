@@ -110,6 +110,31 @@ def test_only_jobs_that_died_of_it_count_as_stopped(store):
     assert incident["down_gpu_hours"] == pytest.approx(8 - (30 + 40 + HOUR) / HOUR)
 
 
+def test_a_period_loses_only_the_gpu_hours_that_were_lost_in_it(store):
+    """The node is down for 8 hours. Jobs hold all 4 GPUs for 2 hours, and 1 GPU for 2 more."""
+    store_alerts(store, fault("a", "gpu_ecc", 0, 8 * HOUR))
+    jobs = [("1", 3, 2 * HOUR), ("2", 1, 4 * HOUR)]
+    seen = [
+        with_jobs(
+            second,
+            *(usage(second, one, began=-HOUR, gpus=gpus, cgroup_id=int(one)) for one, gpus, _ in jobs),
+        )
+        for second in (-700, -699)
+    ]
+    records = [
+        told(end, one, "COMPLETED", began=-HOUR, ended=end, node_list="n1", nodes=1, gpus=gpus, cores=1)
+        for one, gpus, end in jobs
+    ]
+    summarise(store, *seen, *records, now_s=9 * HOUR)
+    with connect_views(store.folder, VIEWS) as connection:
+        lost = [
+            report(connection, at(since * HOUR), at(until * HOUR), at(24 * HOUR)).total.down_gpu_hours
+            for since, until in [(-1, 2), (2, 5), (5, 24)]
+        ]
+    assert lost == [0, 3 * 2 + 4 * 1, 4 * 3]
+    assert hours(store) == [("GPU memory", 8, 8, sum(lost))]
+
+
 def test_the_report_follows_a_gpu_to_another_node(store):
     card = {"evidence": {"uuid": "GPU-x"}}
     store_alerts(
