@@ -11,11 +11,11 @@ from natsort import natsorted
 
 from rackpulse.analysis import efficiency
 from rackpulse.analysis.alerts import search as alert_search
+from rackpulse.analysis.efficiency import groupings_for, report_for
 from rackpulse.analysis.jobs import error_counts, search
 from rackpulse.analysis.jobs.alerted import KINDS
 from rackpulse.analysis.jobs.script import script_change
 from rackpulse.analysis.queries import select
-from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
 from rackpulse.app.api import questions
 from rackpulse.app.components.store import StoreAccess
 from rackpulse.app.settings import job_thresholds, query_limits

@@ -8,7 +8,10 @@ from typing import Any
 from unittest.mock import patch
 
 _OPENED = "rackpulse.app.components.store.opened"
-_OTHER_READERS = ("rackpulse.sql_sandbox.runner.run_query", "rackpulse.analysis.alerts.revisions.history")
+_OTHER_READERS = (
+    "rackpulse.sql_sandbox.runner.run_query",
+    "rackpulse.analysis.alerts.revisions.alert_revisions",
+)
 
 
 class Stopwatch:

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-from rackpulse.analysis.jobs.runs import Allocation, Interval, Run
+from rackpulse.analysis.intervals import Interval
+from rackpulse.analysis.jobs.runs import Allocation, Run
 from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.table import Table

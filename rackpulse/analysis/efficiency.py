@@ -27,6 +27,7 @@ from rackpulse.sinks.views.efficiency import (
     efficiency_sql,
 )
 from rackpulse.sinks.views.pruning import pruning_files
+from rackpulse.sinks.views.scope import ForbiddenError, Scope
 from rackpulse.system.logs import log
 
 VIEWS = ("_ledger_1m", "_ledger_1h", "_job_summaries", "jobs", "gpu_inventory", *CLOCK_VIEWS)
@@ -227,6 +228,23 @@ def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking
         rows = of_period(_group_sql(by), sampled_h=sampled_h or None)
         cluster = {**cluster, **_summed_use(rows)}
     return Report(period, cluster, ranked(natsorted(rows, key=lambda row: row[by] or ""), ranking), ranking)
+
+
+def groupings_for(scope: Scope | None) -> tuple[Grouping, ...]:
+    """Return the allowed groupings, the default first. A row for each node would reveal other users' jobs."""
+    return ("user", "account", "partition", "cluster") if scope else GROUPINGS
+
+
+def report_for(
+    connection: DuckDBPyConnection, scope: Scope | None, period: Period, by: Grouping, ranking: str
+) -> Report:
+    """Under a scope, the rows sum the reader's jobs, and the totals are still those of all nodes."""
+    if by not in groupings_for(scope):
+        raise ForbiddenError(f"see efficiency by {by}")
+    found = report(connection, period, by, ranking)
+    if scope and by != "cluster":
+        return found._replace(cluster=report(connection, period, "cluster").cluster)
+    return found
 
 
 def _weights(nodes: list[Row], clocks: Clocks, period: Period) -> dict[str, float]:

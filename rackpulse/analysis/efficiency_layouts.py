@@ -15,8 +15,8 @@ RANKED_BY = {"gpus": "GPU-hours", "cores": "core-hours", "energy": "kWh", "name"
 UNUSED_CORES = Heading("Unused core-h", "unused_core_hours", amount)
 UNUSED_GPUS = Heading("Unused GPU-h", "unused_gpu_hours", amount)
 UNUSED_ENERGY = Heading("Unused kWh", "unused_kwh", amount)
-_HUNG_CORES = Heading("Hung core-h", "hung_core_hours", amount, spare=4)
-_HUNG_GPUS = Heading("Hung GPU-h", "hung_gpu_hours", amount, spare=3)
+_HUNG_CORES = Heading("Hung core-h", "hung_core_hours", amount, drop_rank=4)
+_HUNG_GPUS = Heading("Hung GPU-h", "hung_gpu_hours", amount, drop_rank=3)
 CPU_EFFICIENCY = Heading("CPU eff.", "cpu_efficiency_pct", percent)
 GPU_EFFICIENCY = Heading("GPU eff.", "gpu_efficiency_pct", percent)
 _NODES = [
@@ -39,8 +39,8 @@ _GPU_NODES = [
     GPU_EFFICIENCY,
     UNUSED_GPUS,
     _HUNG_GPUS,
-    Heading("Model", "gpu_models", ", ".join, spare=1),
-    Heading("MIG profiles", "mig_profiles", ", ".join, "", spare=2),
+    Heading("Model", "gpu_models", ", ".join, drop_rank=1),
+    Heading("MIG profiles", "mig_profiles", ", ".join, "", drop_rank=2),
 ]
 
 

@@ -22,7 +22,7 @@ class Heading(NamedTuple):
     """The text for a NULL. With None, the cell is drawn as not measured."""
     is_about_gpus: bool = False
     """If set, the cell is empty for a job that has no GPUs."""
-    spare: int = 0
+    drop_rank: int = 0
     """A narrow terminal drops the columns with the highest number first, and never those with 0."""
 
     @property

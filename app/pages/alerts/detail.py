@@ -7,7 +7,7 @@ import streamlit as st
 
 from rackpulse.analysis.alerts import layouts, search
 from rackpulse.analysis.alerts.formatting import evidence_lines, rule_title, sentence, short_id, state_text
-from rackpulse.analysis.alerts.revisions import history
+from rackpulse.analysis.alerts.revisions import alert_revisions
 from rackpulse.app.components.action_forms import show_alert_controls
 from rackpulse.app.components.links import link
 from rackpulse.app.components.node_status import show_status
@@ -40,7 +40,7 @@ def show_alert(prefix: str) -> None:
         with opened(search.VIEWS) as connection:
             alert = search.find_alert(connection, prefix)
             nearby = search.related_alerts(connection, alert)
-        revisions = history(current_access().files().data, alert.id) if is_operator else []
+        revisions = alert_revisions(current_access().files().data, alert.id) if is_operator else []
     show_title(title := rule_title(alert.rule) + (f" on {alert.node}" if alert.node else ""))
     set_tab_title(title, short_id(alert), "Alerts")
     with st.container(border=True, gap="xsmall"):

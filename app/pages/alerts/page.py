@@ -1,4 +1,4 @@
-"""The list of alerts and of the nodes that fail most often, or one alert if the URL names it."""
+"""The list of alerts and of the nodes with the most faults, or one alert if the URL names it."""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -84,7 +84,7 @@ def _show_found(wanted: AlertFilter, with_silenced: bool) -> None:
     if is_operator:
         _show_silences_and_actions(now)
     if failing:
-        st.subheader("Nodes that fail most often", anchor=False)
+        st.subheader("Nodes with the most faults", anchor=False)
         show_table(["Node", "Faults", "Last", "Alerts by rule"], (_failing_row(row, now) for row in failing))
         st.caption(
             f"Over the last {_FAILING_DAYS} days, whatever the filters. Alerts that start within "

@@ -5,8 +5,15 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis import efficiency_layouts
-from rackpulse.analysis.efficiency import RANKINGS, VIEWS, Grouping, Report, choose_period
-from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
+from rackpulse.analysis.efficiency import (
+    RANKINGS,
+    VIEWS,
+    Grouping,
+    Report,
+    choose_period,
+    groupings_for,
+    report_for,
+)
 from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.charts import ranking_chart
 from rackpulse.app.components.controls import choose_segment

@@ -7,7 +7,7 @@ import pandas as pd
 from natsort import natsorted
 
 from rackpulse.analysis.explore.answer import Answer
-from rackpulse.analysis.explore.formatting import length, series_name
+from rackpulse.analysis.explore.formatting import exact_duration, series_name
 from rackpulse.app.components.charts import human_unit, isolated, tooltip_rules
 from rackpulse.app.components.style import COLOURS, GREY, HEAT_SCHEME
 from rackpulse.app.components.time_axis import WHEN, time_axis, when
@@ -30,7 +30,7 @@ def _axis_unit(answer: Answer, peak: float) -> tuple[str, float]:
     """Return the unit for the axis, and its size in the metric's own unit."""
     unit, per = human_unit(answer.question.metric.unit, peak)
     if answer.question.metric.kind == "increase":
-        unit = f"{unit} per {length(answer.plan.step_s)}".strip()
+        unit = f"{unit} per {exact_duration(answer.plan.step_s)}".strip()
     return unit, per
 
 

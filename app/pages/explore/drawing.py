@@ -40,7 +40,7 @@ def show_charts(answer: Answer, display: DisplayOptions, *, is_zoomable: bool) -
 
     question, plan, limits = answer.question, answer.plan, chart_limits(answer.question, display)
     above = marks.mark_layers(answer) if display.with_marks else []
-    method = [formatting.source(plan), formatting.statistic(question, plan)]
+    method = [formatting.source_caption(plan), formatting.statistic_caption(question, plan)]
     st.caption(" ".join([*method, *formatting.caveats(question, plan)]))
     if not display.is_heat_map:
         layers = charts.line_layers(answer, limits.with_peaks)
@@ -48,7 +48,7 @@ def show_charts(answer: Answer, display: DisplayOptions, *, is_zoomable: bool) -
     elif now := charts.heat_map(answer, is_before=False):
         show([now[0], *above], now[1], "heat")
         if before := charts.heat_map(answer, is_before=True):
-            shift = formatting.length(plan.shift.total_seconds())
+            shift = formatting.exact_duration(plan.shift.total_seconds())
             st.caption(f"{shift} earlier, on the same axis and scale:")
             show([before[0]], before[1], "heat before")
     notes = _legend(answer, display, limits) + ([marks.LEGEND] if above else [])
@@ -61,7 +61,7 @@ def _legend(answer: Answer, display: DisplayOptions, limits: ChartLimits) -> lis
     notes = []
     if count > limits.most_series:
         rest = "" if display.is_heat_map else " The grey band spans the rest; a heat map shows more."
-        notes.append(formatting.choice(question, limits.most_series, count) + rest)
+        notes.append(formatting.ranking_caption(question, limits.most_series, count) + rest)
     if limits.with_peaks:
         notes.append(f"Faint is the {formatting.peak_name(question)}.")
     elif display.is_heat_map and question.stat != "max" and not question.is_count:
@@ -72,7 +72,7 @@ def _legend(answer: Answer, display: DisplayOptions, limits: ChartLimits) -> lis
     if question.compare and not any(points["is_before"].to_pylist()):
         notes.append("The period before has no samples of these series.")
     elif question.compare and not display.is_heat_map:
-        notes.append(f"Dashed is {formatting.length(answer.plan.shift.total_seconds())} earlier.")
+        notes.append(f"Dashed is {formatting.exact_duration(answer.plan.shift.total_seconds())} earlier.")
     return notes
 
 

@@ -40,10 +40,10 @@ def mark_layers(answer: Answer) -> list[alt.Chart]:
 def _point(mark: Mark) -> dict[str, object]:
     return {
         "ts": mark.since,
-        "title": f"{_counted(mark)}, {'from' if mark.count_all > 1 else 'at'} {format_time(mark.since)}",
+        "title": f"{_counted(mark)}, {'from' if mark.start_count > 1 else 'at'} {format_time(mark.since)}",
         "named": "\n".join(_tip(mark)),
         "colour": SEVERITY_COLOURS[mark.first[0]["severity"]] if mark.kind == "alert" else BLUE,
-        "size": 130 if mark.count_all > 1 else 70,
+        "size": 130 if mark.start_count > 1 else 70,
         "link": with_period(_link(mark)),
     }
 
@@ -53,13 +53,13 @@ def show_marks(marks: Sequence[Mark]) -> None:
     for mark in sorted(marks, key=lambda mark: mark.since, reverse=True):
         first = mark.first[0]
         rows.append([format_time(first["started_at"]), Span(_name(first), link=_link_of_one(first))])
-        if mark.count_all > 1:
+        if mark.start_count > 1:
             rows[-1].append(Span(f"one of {_counted(mark)}", link=_link(mark)))
     show_table([], rows)
 
 
 def _counted(mark: Mark) -> str:
-    return counted(mark.count_all, "alert" if mark.kind == "alert" else "job start")
+    return counted(mark.start_count, "alert" if mark.kind == "alert" else "job start")
 
 
 def _name(one: Row) -> str:
@@ -72,7 +72,7 @@ def _name(one: Row) -> str:
 
 def _tip(mark: Mark) -> list[str]:
     names = [printable(_name(one)) for one in mark.first]
-    more = [f"and {mark.count_all - len(names):,} more"] if mark.count_all > len(names) else []
+    more = [f"and {mark.start_count - len(names):,} more"] if mark.start_count > len(names) else []
     return [
         name if len(name) <= _MAX_TIP_CHARACTERS else name[:_MAX_TIP_CHARACTERS] + "…" for name in names
     ] + more
@@ -84,6 +84,6 @@ def _link_of_one(one: Row) -> str:
 
 def _link(mark: Mark) -> str:
     """Link to a mark's only alert or job, or else to the list of its time."""
-    if mark.count_all == 1:
+    if mark.start_count == 1:
         return _link_of_one(mark.first[0])
     return link(f"{mark.kind}s", since=mark.since, until=mark.until + timedelta(seconds=1))

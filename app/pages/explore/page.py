@@ -58,7 +58,7 @@ def show_series(answer: Answer) -> None:
 
     listed = sorted(answer.series.summaries[:_MAX_ROWS], key=lambda summary: -summary[main])
     show_records(map(record, listed))
-    st.caption(formatting.extent(plan))
+    st.caption(formatting.period_caption(plan))
     if (count := len(answer.series.summaries)) > _MAX_ROWS:
         st.caption(f"Listed are {_MAX_ROWS} of {count:,} series. The SQL gives all.")
 

@@ -117,7 +117,7 @@ def _show_verdict(job: Row, verdict: Verdict) -> None:
         _show_findings(verdict.alerted)
         if not verdict.alerted:
             show_line(Span(layouts.no_alerts_line(job), "faint"))
-    _show_advice(verdict.of_use, layouts.verdict_lines(verdict), script_change(job, verdict.findings))
+    _show_advice(verdict.from_summary, layouts.verdict_lines(verdict), script_change(job, verdict.findings))
 
 
 def _show_advice(findings: list[JobFinding], notes: Iterable[str], change: ScriptChange) -> None:

@@ -67,7 +67,7 @@ def _show_list(wanted: search.JobFilter, order: str) -> None:
         return
     if any(job.row["origin"] == "simulated" for job in jobs):
         st.info(SIMULATED)
-    show_linked_rows(layouts.jobs_table(order), map(layouts.listed, jobs[:_MAX_ROWS]))
+    show_linked_rows(layouts.jobs_table(order), map(layouts.job_row, jobs[:_MAX_ROWS]))
     more = f"These are the first {_MAX_ROWS}; narrow the filters to see others. "
     st.caption(f"{more if jobs[_MAX_ROWS:] else ''}Efficiency is what a job used over what it reserved.")
 

@@ -41,7 +41,7 @@ def show_own_overview() -> None:
         show_stats(usage_stats(latest.cluster))
     st.subheader("Your latest jobs", anchor=False)
     if jobs:
-        show_linked_rows(_HEADINGS, map(layouts.listed, jobs))
+        show_linked_rows(_HEADINGS, map(layouts.job_row, jobs))
         to_efficiency = Span("Their efficiency", link=link("efficiency", since=since, until=until))
         show_links(Span("All jobs", link="jobs"), to_efficiency)
     else:

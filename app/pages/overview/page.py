@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from rackpulse.analysis import efficiency_layouts
-from rackpulse.analysis.jobs.layouts import listed, waste_tables
+from rackpulse.analysis.jobs.layouts import job_row, waste_tables
 from rackpulse.analysis.overview.waste import VIEWS, top_waste
 from rackpulse.app.auth.viewer import current_viewer
 from rackpulse.app.components.cluster import cluster_now
@@ -59,7 +59,7 @@ def show_waste() -> None:
         if waste.users:
             show_linked_rows(of_users, waste.users, sort=ranking, **period)
         if waste.jobs:
-            show_linked_rows(of_jobs, map(listed, waste.jobs))
+            show_linked_rows(of_jobs, map(job_row, waste.jobs))
     if waste.other_users:
         st.caption(efficiency_layouts.other_users_line(waste.other_users, ranking))
 

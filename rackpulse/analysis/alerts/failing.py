@@ -1,4 +1,4 @@
-"""Ranks the nodes by how often they fail."""
+"""Ranks the nodes by their number of faults. Unlike incidents, these include warnings."""
 
 from datetime import datetime, timedelta
 

@@ -18,7 +18,7 @@ from rackpulse.system.errors import repeated_after_damage
 _IS_FIRING_NOW = "state = 'firing' AND (id, revision) IN (SELECT id, max(revision) FROM alerts GROUP BY id)"
 
 
-def history(data: StoreAddress, alert_id: str) -> list[Alert]:
+def alert_revisions(data: StoreAddress, alert_id: str) -> list[Alert]:
     """Return all revisions of an alert, oldest first."""
     return _select_revisions(data, "id = $id ORDER BY revision", id=alert_id)
 

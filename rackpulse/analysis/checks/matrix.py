@@ -86,7 +86,7 @@ _CELLS = f"""
             AND device IS NOT DISTINCT FROM $device AND size_bytes IS NOT DISTINCT FROM $size_bytes
     )
     SELECT count(*) AS pairs, count(*) FILTER (grade >= {Grade.PAST_NODE_LIMIT}) AS poor,
-        arg_max(graded, (grade, coalesce($sign * value, 0))) AS worst
+        arg_max(graded, (grade, coalesce($sign * value, 0), node, peer)) AS worst
     FROM graded JOIN places AS one ON node = one.name JOIN places AS other ON peer = other.name
     GROUP BY least(one.block, other.block), greatest(one.block, other.block)"""
 

@@ -21,7 +21,7 @@ _RANKINGS = {
 }
 
 
-def length(span_s: float) -> str:
+def exact_duration(span_s: float) -> str:
     """Format a length of time exactly, in the largest unit that divides it."""
     units = [("d", 86_400), ("h", 3600), ("min", 60)]
     unit, unit_s = next((one for one in units if span_s % one[1] == 0), ("s", 1))
@@ -39,18 +39,18 @@ def series_name(question: Question, summary: Row) -> str:
     return str(summary[question.by] or "unknown")
 
 
-def source(plan: QueryPlan) -> str:
+def source_caption(plan: QueryPlan) -> str:
     """Say which rows were read, and why."""
     slowed = (
         ", so that each holds a sample of the node that is sampled least often"
         if plan.is_step_lengthened
         else ""
     )
-    text = f"From {_TIERS[plan.resolution]}, in steps of {length(plan.step_s)}{slowed}."
+    text = f"From {_TIERS[plan.resolution]}, in steps of {exact_duration(plan.step_s)}{slowed}."
     return f"{text} {_FALLBACKS[plan.fallback]}" if plan.fallback else text
 
 
-def statistic(question: Question, plan: QueryPlan) -> str:
+def statistic_caption(question: Question, plan: QueryPlan) -> str:
     """Say how each point was computed."""
     member, stat = question.metric.member, question.stat
     rank = f"{stat.removeprefix('p')}th percentile"
@@ -103,14 +103,17 @@ def caveats(question: Question, plan: QueryPlan) -> list[str]:
     return notes
 
 
-def extent(plan: QueryPlan) -> str:
+def period_caption(plan: QueryPlan) -> str:
     """Say which period the figures of whole series cover."""
     text = f"Figures are of whole steps: {format_period(plan.since, plan.read_until)}."
     if plan.shift and plan.compared_until > plan.since:
-        compared, earlier = format_period(plan.since, plan.compared_until), length(plan.shift.total_seconds())
+        compared, earlier = (
+            format_period(plan.since, plan.compared_until),
+            exact_duration(plan.shift.total_seconds()),
+        )
         text += f" The comparison is of {compared} with {earlier} earlier."
     return text
 
 
-def choice(question: Question, shown: int, count: int) -> str:
+def ranking_caption(question: Question, shown: int, count: int) -> str:
     return f"Showing {shown:,} of {count:,} series: {_RANKINGS[question.rank]}."

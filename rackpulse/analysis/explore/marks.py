@@ -24,7 +24,7 @@ class Mark(NamedTuple):
     since: datetime
     until: datetime
     """`since` and `until` are the first and the last start in the group."""
-    count_all: int
+    start_count: int
     first: list[Row]
     """The most severe alerts, or the largest jobs, of the group."""
 
@@ -34,8 +34,8 @@ def find_marks(connection: DuckDBPyConnection, question: Question, plan: QueryPl
     slot_s = (plan.until - plan.since).total_seconds() / SLOTS
 
     def marks(kind: Literal["alert", "job"], rows: str, weight: str) -> list[Mark]:
-        query = f"""SELECT min(started_at) AS since, max(started_at) AS until, count(*) AS count_all,
-                max_by(one, ({weight}, -epoch(started_at)), {_NAMED}) AS first
+        query = f"""SELECT min(started_at) AS since, max(started_at) AS until, count(*) AS start_count,
+                max_by(one, ({weight}, -epoch(started_at), one), {_NAMED}) AS first
             FROM ({rows}) AS one
             WHERE started_at >= {time_sql(plan.since)} AND started_at < {time_sql(plan.until)}
             GROUP BY floor((epoch(started_at) - {plan.since.timestamp()}) / {slot_s}) ORDER BY since"""

@@ -31,7 +31,7 @@ class Brief(NamedTuple):
     @property
     def sections(self) -> list[tuple[str, list[JobFinding]]]:
         shown = Verdict(self.findings)
-        sections = [(layouts.WHY_SLOW, shown.alerted), ("Findings", shown.of_use)]
+        sections = [(layouts.WHY_SLOW, shown.alerted), ("Findings", shown.from_summary)]
         return [(title, findings) for title, findings in sections if findings]
 
     def without_other_jobs(self) -> "Brief":

@@ -44,7 +44,7 @@ class Verdict(NamedTuple):
         return [finding for finding in self.findings if finding.alert]
 
     @property
-    def of_use(self) -> list[JobFinding]:
+    def from_summary(self) -> list[JobFinding]:
         """The findings that come from the job's summary rather than from an alert."""
         return [finding for finding in self.findings if not finding.alert]
 

@@ -51,14 +51,14 @@ def _short_name(name: str) -> str:
 JOBS = [
     Heading("Job", "label"),
     Heading("User", "user"),
-    Heading("Name", "name", _short_name, spare=2),
+    Heading("Name", "name", _short_name, drop_rank=2),
     Heading("State", "state"),
-    Heading("Started", "started_at", to_minute, spare=6),
-    Heading("Elapsed", "elapsed_s", slurm_duration, spare=1),
-    Heading("Nodes", "nodes", amount, spare=5),
-    Heading("Cores", "cores", amount, spare=3),
+    Heading("Started", "started_at", to_minute, drop_rank=6),
+    Heading("Elapsed", "elapsed_s", slurm_duration, drop_rank=1),
+    Heading("Nodes", "nodes", amount, drop_rank=5),
+    Heading("Cores", "cores", amount, drop_rank=3),
     CPU_EFFICIENCY,
-    Heading("GPUs", "gpus", amount, is_about_gpus=True, spare=4),
+    Heading("GPUs", "gpus", amount, is_about_gpus=True, drop_rank=4),
     GPU_EFFICIENCY._replace(is_about_gpus=True),
     Heading("Mem. eff.", "mem_efficiency_pct", percent),
     Heading("Findings", "remarks"),
@@ -68,15 +68,15 @@ JOB_NODES = [
     Heading("Cores", "cores", amount),
     Heading("Busy", "busy_cores", amount),
     Heading("Peak memory", "mem_peak_bytes", size),
-    Heading("Limit", "mem_limit_bytes", size, spare=1),
-    Heading("Shared", "is_shared", lambda is_shared: "yes" if is_shared else "no", spare=2),
+    Heading("Reserved", "mem_limit_bytes", size, drop_rank=1),
+    Heading("Shared", "is_shared", lambda is_shared: "yes" if is_shared else "no", drop_rank=2),
 ]
 JOB_GPUS = [
     Heading("Node", "node"),
     Heading("GPU", "label"),
     Heading("Busy", "util_pct", percent),
     Heading("Peak memory", "mem_peak_bytes", size),
-    Heading("Of", "mem_total_bytes", size, spare=1),
+    Heading("Of", "mem_total_bytes", size, drop_rank=1),
 ]
 
 
@@ -98,7 +98,7 @@ def job_label(job: Row) -> str:
     return str(job["alias"] or job["job_id"]) + (f" run {job['run']}" if job["run"] else "")
 
 
-def listed(job: Job) -> Row:
+def job_row(job: Job) -> Row:
     """Return the job as a row, with the columns that `JOBS` shows."""
     titles = ", ".join(dict.fromkeys(finding.title for finding in job.verdict.findings))
     judged = "not judged" if job.verdict.not_judged else "partly judged" if job.verdict.is_partial else ""
@@ -200,7 +200,7 @@ def no_alerts_line(job: Row) -> str:
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
     if verdict.not_judged:
         yield f"Not judged, since {verdict.not_judged}."
-    elif not verdict.of_use:
+    elif not verdict.from_summary:
         yield f"{NO_FINDINGS} {'else ' if verdict.findings else ''}that was checked is past its threshold."
     yield from (f"Not checked for {what}." for what in verdict.unchecked)
 
@@ -254,7 +254,7 @@ def task_rows(array: Array, most: int) -> list[Row]:
     runs = array.runs
     if len(runs) > most:
         runs = sorted(runs, key=lambda run: (run.row["state"] == "COMPLETED", run.row["ended_at"] is None))
-    return [listed(run) for run in runs[:most]]
+    return [job_row(run) for run in runs[:most]]
 
 
 def tasks_note(array: Array, most: int) -> str | None:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from rackpulse.analysis.intervals import Interval as Interval
-from rackpulse.analysis.intervals import total_s
+from rackpulse.analysis.intervals import Interval, total_s
 from rackpulse.analysis.jobs.hangs import Hang
 from rackpulse.analysis.jobs.pods import merge_pods
 from rackpulse.analysis.jobs.timing import Timing

@@ -24,13 +24,13 @@ def _availability(value_pct: float) -> str:
 _FAILURES = Heading("Failures", "failures", amount)
 _COSTS = [
     Heading("Mean repair, h", "mean_repair_hours", amount, if_null=""),
-    Heading("GPU-hours lost", "down_gpu_hours", amount, spare=1),
-    Heading("Jobs stopped", "stopped_jobs", amount, spare=2),
+    Heading("GPU-hours lost", "down_gpu_hours", amount, drop_rank=1),
+    Heading("Jobs stopped", "stopped_jobs", amount, drop_rank=2),
 ]
-_LAST = Heading("Last", "last_at", to_minute, spare=3)
+_LAST = Heading("Last", "last_at", to_minute, drop_rank=3)
 _PERIODS = [
     Heading("From", "since", to_minute),
-    Heading("Node-days", "node_days", amount, spare=3),
+    Heading("Node-days", "node_days", amount, drop_rank=3),
     _FAILURES,
     Heading("Per 1,000", "failures_per_1000_node_days", amount),
     Heading("Available", "availability_pct", _availability),
@@ -49,10 +49,10 @@ _GPUS = [
 _INCIDENTS = [
     Heading("Started", "started_at", to_minute),
     Heading("Node", "node"),
-    Heading("Cause", "cause", spare=1),
+    Heading("Cause", "cause", drop_rank=1),
     Heading("Repair, h", "repair_hours", amount, if_null="not yet"),
-    Heading("Down, h", "down_hours", amount, spare=3),
-    Heading("Stopped jobs", "stopped_jobs", listed, spare=2),
+    Heading("Down, h", "down_hours", amount, drop_rank=3),
+    Heading("Stopped jobs", "stopped_jobs", listed, drop_rank=2),
     Heading("What happened", "remarks"),
 ]
 

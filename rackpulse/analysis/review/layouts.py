@@ -130,7 +130,7 @@ def _waste(review: Review) -> Section:
     of_users, of_jobs = job_layouts.waste_tables(review.ranking)
     others = review.waste.other_users
     rest = efficiency_layouts.other_users_line(others, review.ranking) if others else ""
-    jobs = list(map(job_layouts.listed, review.waste.jobs))
+    jobs = list(map(job_layouts.job_row, review.waste.jobs))
     tables = [Table("Users", of_users, review.waste.users, rest), Table("Jobs", of_jobs, jobs)]
     return Section("Top waste", tables=tables)
 
@@ -160,7 +160,7 @@ def _failures(review: Review) -> Section:
     if (hung_hours := review.now.totals["hung_gpu_hours"]) is not None:
         tiles.append(("GPU-hours lost in hangs", amount(hung_hours), "part of the unused hours"))
     tables = [
-        _top(name, [heading for heading in headings if heading.spare < 2], rows)
+        _top(name, [heading for heading in headings if heading.drop_rank < 2], rows)
         for name, headings, rows in reliability_layouts.tables(failures)
         if name in ("Causes", "Nodes that fail most often")
     ]

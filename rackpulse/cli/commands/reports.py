@@ -33,8 +33,7 @@ def efficiency(settings: Settings, since: str | None, until: str | None, by: Any
 
     Without --since and --until, it shows the last minute or two.
     """
-    from rackpulse.analysis.efficiency import VIEWS, choose_period
-    from rackpulse.analysis.scoped_efficiency import groupings_for, report_for
+    from rackpulse.analysis.efficiency import VIEWS, choose_period, groupings_for, report_for
     from rackpulse.cli.printing.reports import print_efficiency
     from rackpulse.sinks.views.create import opened_views
     from rackpulse.sinks.views.scope import process_scope

@@ -20,7 +20,7 @@ from rackpulse.analysis.alerts.formatting import (
     state_text,
     with_responses,
 )
-from rackpulse.analysis.alerts.revisions import AlertFollower, history
+from rackpulse.analysis.alerts.revisions import AlertFollower, alert_revisions
 from rackpulse.analysis.alerts.search import RECENT, AlertFilter, AlertListing, alerts_within, filter_alerts
 from rackpulse.analysis.clocks import read_all_clocks
 from rackpulse.cli.options import TABLE_LIMIT
@@ -119,7 +119,7 @@ def show_alert(settings: Settings, prefix: str) -> None:
         print_records(_COLUMNS, [asdict(alert)], settings.format)
         return
     # The history is read from the store's files, which a viewer with a scope may not see.
-    revisions = [alert] if process_scope() else history(settings.data, alert.id)
+    revisions = [alert] if process_scope() else alert_revisions(settings.data, alert.id)
     alert, now = revisions[-1], datetime.now(UTC)
     say(rule_title(alert.rule), "bold")
     say(sentence(alert.summary), _style(alert), indent=2)

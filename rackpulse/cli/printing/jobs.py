@@ -34,7 +34,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: str = "newest") -> None:
     if format != "table":
         print_records(_LISTED_COLUMNS, map(_record, jobs), format)
-    elif rows := [layouts.listed(job) for job in jobs]:
+    elif rows := [layouts.job_row(job) for job in jobs]:
         if any(row["origin"] == "simulated" for row in rows):
             say(SIMULATED)
         print_table(layouts.jobs_table(order), rows)

@@ -29,8 +29,8 @@ def print_table(
     """
     width = Console().width if sys.stdout.isatty() else _UNLIMITED_WIDTH
     remarks_width = max((len(printable(row.get("remarks", ""))) for row in rows), default=0)
-    for max_spare in sorted({heading.spare for heading in headings}, reverse=True):
-        table = _table([heading for heading in headings if heading.spare <= max_spare], rows)
+    for max_drop_rank in sorted({heading.drop_rank for heading in headings}, reverse=True):
+        table = _table([heading for heading in headings if heading.drop_rank <= max_drop_rank], rows)
         others_width = Console(width=_UNLIMITED_WIDTH).measure(table).maximum - remarks_width
         if others_width + min(remarks_width, min_remarks_width) <= width:
             break

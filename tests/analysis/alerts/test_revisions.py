@@ -1,4 +1,4 @@
-from rackpulse.analysis.alerts.revisions import AlertFollower, history
+from rackpulse.analysis.alerts.revisions import AlertFollower, alert_revisions
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 
@@ -10,7 +10,7 @@ def test_a_follower_gets_what_is_firing_and_then_each_revision_once(store):
 
     store_alerts(store, lasting, brief, resolved(brief, 30), resolved(lasting, 25))
     assert follower.poll() == [brief, resolved(lasting, 25), resolved(brief, 30)]
-    assert history(store.folder, "lasting") == [lasting, resolved(lasting, 25)]
+    assert alert_revisions(store.folder, "lasting") == [lasting, resolved(lasting, 25)]
 
 
 def test_a_follower_of_an_empty_store_misses_no_alert_that_is_over_at_once(store):

@@ -28,4 +28,4 @@ def test_marks_are_those_that_concern_the_filter(views, asked, alerts, jobs):
 def test_marks_that_would_overlap_are_one_with_the_most_severe_first(views):
     alerts, jobs = ask(views, 0, 300 * SLOTS, device="0,1").marks
     assert [one["id"] for one in alerts.first] == ["lost", "hot", "hang"]
-    assert (jobs.count_all, len(jobs.first)) == (8, 4)
+    assert (jobs.start_count, len(jobs.first)) == (8, 4)

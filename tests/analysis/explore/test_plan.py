@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.analysis.explore import plan as planning
-from rackpulse.analysis.explore.formatting import source
+from rackpulse.analysis.explore.formatting import source_caption
 from rackpulse.analysis.history import HOURS, MINUTES, RAW
 from rackpulse.analysis.queries import time_sql
 from tests.support.explored import DAY_S, ask, points
@@ -37,7 +37,9 @@ def test_expired_rows_give_way_to_the_next_tier(expire):
     assert (plan.resolution, plan.fallback) == (MINUTES, "not kept")
     answer = ask(expire("cpu_1m", DAY_S), on="n3", metric="cpu.cores")
     assert points(answer) == {"all": {0: 2}}
-    assert source(answer.plan).startswith("From 1-hour windows, in steps of 1 h. Finer data does not reach")
+    assert source_caption(answer.plan).startswith(
+        "From 1-hour windows, in steps of 1 h. Finer data does not reach"
+    )
 
 
 def test_the_period_before_needs_its_rows_too(expire):
