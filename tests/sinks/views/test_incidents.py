@@ -135,6 +135,14 @@ def test_a_period_loses_only_the_gpu_hours_that_were_lost_in_it(store):
     assert hours(store) == [("GPU memory", 8, 8, sum(lost))]
 
 
+def test_a_running_job_holds_its_gpus_past_its_latest_summary(store):
+    store_alerts(store, fault("a", "gpu_ecc", 0, 360))
+    seen = [with_jobs(second, usage(second, "1", gpus=3)) for second in (59, 60)]
+    summarise(store, *seen, now_s=61)
+    assert rows(store, "select state from jobs") == [{"state": "RUNNING"}]
+    assert hours(store) == [("GPU memory", 0.1, 0.1, 0.1)]
+
+
 def test_the_report_follows_a_gpu_to_another_node(store):
     card = {"evidence": {"uuid": "GPU-x"}}
     store_alerts(
