@@ -13,7 +13,7 @@ from itertools import chain
 
 import msgspec
 
-from rackpulse.processors.records import read_records, save_record
+from rackpulse.processors.processor_records import read_records, save_record
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.stream.interface import Partition
 from rackpulse.system.errors import RackpulseError, describe

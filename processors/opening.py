@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rackpulse.config.settings import Settings
 from rackpulse.config.watching import SettingsWatcher
-from rackpulse.processors.copies import feeds_original, join_store, standing_by
-from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.rules.reloading import Reloader
 from rackpulse.processors.service import Processor
+from rackpulse.processors.store_copies import feeds_original, join_store, standing_by
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.retention import declaring_retention
 from rackpulse.stream.interface import Stream
@@ -55,11 +55,5 @@ async def open_processor(
             stream = await enter((follow_local_stream if is_shared else open_local_stream)(spool_folder))
             if not location.is_standby:
                 save_last_reader(spool_folder, str(store))
-        yield Processor(
-            store,
-            stream,
-            rules,
-            Reloader(store, settings.alerts, watcher),
-            settings.retention,
-            settings.heartbeat,
-        )
+        reloader = Reloader(store, settings.alerts, watcher)
+        yield Processor(store, stream, rules, reloader, settings.retention, settings.heartbeat)

@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from rackpulse.config.retention import RetentionSettings
-from rackpulse.processors.failures import Failures, save_failures
+from rackpulse.processors.failures import save_failures
 from rackpulse.processors.ingest.consumer import Consumer
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
-from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.cluster.runner import ClusterRulesRunner
 from rackpulse.processors.rules.node.engine import NodeRules
+from rackpulse.processors.rules.reloading import Reloader
 from rackpulse.sinks.storage.s3_access import BucketError, BucketUnavailableError
 from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.stream.interface import Stream, StreamUnavailableError
@@ -49,18 +49,15 @@ class Processor:
         self._store, self._stream = store, stream
         self._heartbeat = Heartbeat(heartbeat)
         self._warnings = Warnings()
-        self._ingest_failures, self._leader_failures = rules.failures, Failures()
-        self._maintenance_failures = Failures()
         self._ingest = Consumer(store, stream, rules, FlushPolicy(FLUSH_EVERY_S))
-        self._cluster_rules = ClusterRulesRunner(store, stream, reloader, self._leader_failures)
+        self._cluster_rules = ClusterRulesRunner(store, stream, reloader)
         self._reloader, self._adopted = reloader, reloader.inputs
         self._reload: asyncio.Task[None] | None = None
         self._reloaded_s = 0.0
-        self._maintenance = Maintenance(store, retention, self._maintenance_failures)
-        self._maintenance_worker = WorkerThread()
+        self._maintenance, self._maintenance_worker = Maintenance(store, retention), WorkerThread()
+        self._maintenance_round: asyncio.Task[None] | None = None
         self._followed_flushes = 0
         self._saved_failures: object = None
-        self._maintenance_round: asyncio.Task[None] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         """Process until `stop` is set, then store what the stream holds at that moment."""
@@ -71,7 +68,7 @@ class Processor:
             async with asyncio.TaskGroup() as tasks:
                 while not stop.is_set():
                     try:
-                        await self._run_with_room(tasks, stop)
+                        await self._run_once_or_wait_for_disk(tasks, stop)
                     except BucketUnavailableError as error:
                         await self._wait_for_bucket(error, stop)
                 is_stream_reachable = await self._ingest.drain()
@@ -82,13 +79,13 @@ class Processor:
             await self._maintenance_worker.run(self._maintenance.refresh_views)
             await self._save_failures()
 
-    async def _run_with_room(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+    async def _run_once_or_wait_for_disk(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         try:
             await self._run_once(tasks, stop)
         except RackpulseError as error:
-            if isinstance(error, BucketError) or (
-                not isinstance(error, StoreFullError) and self._store.has_room()
-            ):
+            if isinstance(error, BucketError):
+                raise
+            if not isinstance(error, StoreFullError) and self._store.has_room():
                 raise
             await self._wait_for_disk_space(error, tasks, stop)
 
@@ -104,7 +101,7 @@ class Processor:
         except StreamUnavailableError as error:
             has_backlog = False
             self._warnings.warn("stream", f"Waiting: {error}")
-        if self._ingest.is_flush_ending() and await self._ingest.finish_flush():
+        if await self._ingest.finish_flush_if_due():
             self._warnings.clear("disk", "The store takes samples again")
         if self._followed_flushes < self._ingest.finished_flushes:  # Consuming may finish one too.
             self._followed_flushes = self._ingest.finished_flushes
@@ -112,8 +109,7 @@ class Processor:
             self._start_maintenance(tasks, stop)
             if self._share().is_leader:
                 self._cluster_rules.start_round_if_due(tasks, has_backlog)
-        if self._ingest.is_flush_due():
-            await self._ingest.start_flush()
+        await self._ingest.start_flush_if_due()
         if not has_backlog:  # Let live records gather, since a batch costs little more than one record.
             await wait_for_event(stop, started_s + _POLL_S - time.monotonic())
 
@@ -124,9 +120,8 @@ class Processor:
             self._adopted = inputs
             if self._share().is_leader:
                 self._cluster_rules.start_round(tasks)
-        if time.monotonic() - self._reloaded_s >= RELOAD_EVERY_S and (
-            not self._reload or self._reload.done()
-        ):
+        is_reloading = self._reload and not self._reload.done()
+        if not is_reloading and time.monotonic() - self._reloaded_s >= RELOAD_EVERY_S:
             self._reloaded_s = time.monotonic()
             work = asyncio.to_thread(self._reloader.refresh, self._ingest.partitions)
             self._reload = tasks.create_task(work)
@@ -140,14 +135,15 @@ class Processor:
             self._maintenance_round = tasks.create_task(work)
 
     async def _save_failures(self) -> None:
-        failures = self._ingest_failures.current() + self._maintenance_failures.current()
+        failures = self._ingest.failures.current() + self._maintenance.failures.current()
         failures += self._reloader.failures.current()
         if self._share().is_leader:
-            failures += self._leader_failures.current()
-        current = list(self._ingest.partitions), failures, time.monotonic() // _RESAVE_FAILURES_S
+            failures += self._cluster_rules.failures.current()
+        partitions = self._ingest.partitions
+        current = partitions, failures, time.monotonic() // _RESAVE_FAILURES_S
         if current != self._saved_failures:
             with suppress(OSError):  # They are in the log, and the next flush tries again.
-                await asyncio.to_thread(save_failures, self._store.storage, *current[:2])
+                await asyncio.to_thread(save_failures, self._store.storage, partitions, failures)
                 self._saved_failures = current
 
     async def _wait_for_bucket(self, error: BucketUnavailableError, stop: asyncio.Event) -> None:

@@ -36,9 +36,10 @@ class Admission(msgspec.Struct):
     devices: dict[str, set[Key]] = {}
     """By family, the devices that the node had when it last gained one."""
     overflowed: list[str] = []
+    """The families whose excess of devices has been reported."""
 
     def rename_if_duplicate(self, message: PackedSamples) -> None:
-        """Give the second agent's samples an alias, since the mixed figures of two machines are wrong."""
+        """Store a second agent's samples under an alias, since mixing two machines gives wrong figures."""
         spool, ts_us, last_ts_us = message.spool_id, message.ts_us, message.last_ts_us
         others = [use for owner, use in self.uses.items() if owner != spool]
         if spool in self.duplicates:

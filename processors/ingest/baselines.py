@@ -16,6 +16,7 @@ FORGET_AFTER_MESSAGES = 86_400
 MAX_ABSENT_DEVICES, MAX_ENDED_JOBS = 4096, 256
 """How many baselines a node keeps for devices or jobs that its latest sample did not have."""
 SERIES, NODE, EPOCH, MESSAGE_NUMBER, MONOTONIC_US, FIRST_COUNTER = range(6)
+"""The columns that every baseline starts with."""
 
 
 @cache
@@ -52,7 +53,7 @@ class Baselines:
         return pa.table(list(map(to_arrow, self._rows.T[is_used], known.T[is_used])), names)
 
     def get(self, series: Ints) -> Ints:
-        """Return the rows of these series. That of an unknown one is all `NOT_MEASURED`."""
+        """Return the rows of these series. An unknown series gets a row of `NOT_MEASURED`."""
         positions, is_known = self._find(series)
         if is_known.all():
             return self._rows[positions]
@@ -90,7 +91,6 @@ class Baselines:
         groups = nodes[absent] * (FORGET_AFTER_MESSAGES + 1)
         order = np.sort(groups + absent_for[absent])
         newer = np.searchsorted(order, groups + absent_for[absent]) - np.searchsorted(order, groups)
-        is_kept[absent] = newer < (
-            MAX_ENDED_JOBS if "job_id" in self._family.device_keys else MAX_ABSENT_DEVICES
-        )
+        max_absent = MAX_ENDED_JOBS if "job_id" in self._family.device_keys else MAX_ABSENT_DEVICES
+        is_kept[absent] = newer < max_absent
         return is_kept

@@ -14,11 +14,11 @@ from rackpulse.model.catalogue import Family
 from rackpulse.model.metrics import Counter
 from rackpulse.model.packed import has_extras
 from rackpulse.processors.ingest.buffer import RowBuffer
-from rackpulse.processors.ingest.columns import Accepted, to_envelopes, to_readings, to_rows
+from rackpulse.processors.ingest.columns import to_readings, to_rows, to_sample_rows
 from rackpulse.processors.ingest.devices import id_of
 from rackpulse.processors.ingest.events import EventMemory, event_rows
 from rackpulse.processors.ingest.increases import Senders, to_increases
-from rackpulse.processors.ingest.partition import PartitionProcessor
+from rackpulse.processors.ingest.partition import Accepted, PartitionProcessor
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.tables.arrays import to_numpy
@@ -47,22 +47,22 @@ def process_batch(
     if not batch:
         return outgoing
     ticks = [one.message.ticks for one in batch]
-    first_places = (np.cumsum(ticks) - ticks).tolist()
+    first_samples = (np.cumsum(ticks) - ticks).tolist()
     # 2. Turn the samples into columns, and their counters into increases.
-    envelopes = to_envelopes(batch, buffer.sample_count)
-    readings = _to_raw_rows(batch, envelopes, owners)
-    buffer.add_samples(envelopes)
+    samples = to_sample_rows(batch, buffer.sample_count)
+    readings = _to_raw_rows(batch, samples, owners)
+    buffer.add_samples(samples)
     for family, rows in readings.items():
-        buffer.add_readings(TABLES_OF[family].raw.name, rows)
+        buffer.add_readings(TABLES_OF[family].raw, rows)
     # 3. Add the rows of events, log lines, inventories and job records.
-    events = _buffer_events(batch, first_places, owners, buffer)
+    events = _buffer_events(batch, first_samples, owners, buffer)
     # 4. Run the node rules.
     if rules:
-        of_place = [one for one in batch for _ in range(one.message.ticks)]
-        states = [owners[one.partition_id].state.rules for one in of_place]
-        returns = {place for place, one in zip(first_places, batch, strict=True) if one.has_returned}
-        for place, revision in rules.check(states, envelopes, readings, events, returns=returns):
-            cause = of_place[place]
+        of_sample = [one for one in batch for _ in range(one.message.ticks)]
+        states = [owners[one.partition_id].state.rules for one in of_sample]
+        returns = {index for index, one in zip(first_samples, batch, strict=True) if one.has_returned}
+        for index, revision in rules.check(states, samples, readings, events, returns=returns):
+            cause = of_sample[index]
             buffer.add_row(ALERTS.name, to_row(revision.alert), cause.partition_id, cause.offset)
             if revision.is_published:
                 outgoing.append(revision.to_message())
@@ -70,34 +70,34 @@ def process_batch(
 
 
 def _to_raw_rows(
-    batch: Sequence[Accepted], envelopes: pa.Table, owners: Mapping[str, PartitionProcessor]
+    batch: Sequence[Accepted], samples: pa.Table, owners: Mapping[str, PartitionProcessor]
 ) -> dict[Family, pa.Table]:
-    partitions = envelopes["partition_id"].chunk(0)
+    partitions = samples["partition_id"].chunk(0)
     states = [owners[partition_id].state for partition_id in partitions.dictionary.to_pylist()]
     node_ids = np.repeat([id_of(one.message.node) for one in batch], [one.message.ticks for one in batch])
-    senders = Senders(to_numpy(partitions.indices), node_ids, to_numpy(envelopes["message_number"]))
+    senders = Senders(to_numpy(partitions.indices), node_ids, to_numpy(samples["message_number"]))
     tables = {}
     for family, readings in to_readings(batch).items():
         increases = {}
         if family.of_kind(Counter):
             increases = to_increases(family, readings, senders, [one.baselines_of(family) for one in states])
-        tables[family] = to_rows(family, readings, envelopes, increases)
+        tables[family] = to_rows(family, readings, samples, increases)
     return tables
 
 
 def _buffer_events(
     batch: Sequence[Accepted],
-    first_places: Sequence[int],
+    first_samples: Sequence[int],
     owners: Mapping[str, PartitionProcessor],
     buffer: RowBuffer,
 ) -> dict[int, list[dict[str, Any]]]:
-    """Return the new events too, by the place of their sample."""
+    """Return the new events too, by the index of their sample."""
     events = defaultdict(list)
-    for first_place, (partition_id, offset, _, message, _, _) in zip(first_places, batch, strict=True):
+    for first_sample, (partition_id, offset, _, message, _, _) in zip(first_samples, batch, strict=True):
         if message.logs or has_extras(message):
             memory = owners[partition_id].state.memories.setdefault(message.node, EventMemory())
             for name, row in event_rows(message, memory):
                 buffer.add_row(name, row, partition_id, offset)
                 if name == EVENTS.name:
-                    events[first_place + message.ticks - 1].append(row)
+                    events[first_sample + message.ticks - 1].append(row)
     return events

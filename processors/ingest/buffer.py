@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, TABLES
-from rackpulse.sinks.tables.sparse import without_empty
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, TABLES, TableSpec
+from rackpulse.sinks.tables.sparse import concatenated, without_empty
 
 SAMPLES = "samples"
 """The name of the buffer's table that has one row for each sample."""
@@ -23,16 +23,15 @@ class RowBuffer:
         self._rows: dict[str, list[_Row]] = defaultdict(list)
         self._receipts: dict[tuple[str, str], _Row] = {}
 
-    def add_samples(self, envelopes: pa.Table) -> None:
-        self._tables[SAMPLES].append(envelopes)
-        self.sample_count += envelopes.num_rows
-        self.row_count += envelopes.num_rows
+    def add_samples(self, samples: pa.Table) -> None:
+        self._tables[SAMPLES].append(samples)
+        self.sample_count += samples.num_rows
+        self.row_count += samples.num_rows
 
-    def add_readings(self, table_name: str, rows: pa.Table) -> None:
-        spec = _SPECS[table_name]
+    def add_readings(self, spec: TableSpec, rows: pa.Table) -> None:
         wanted = {*spec.schema.names, *RECORD_COLUMNS.names, "sample_id"}
         stored = rows.select([name for name in rows.column_names if name in wanted])
-        self._tables[table_name].append(without_empty(stored, but=spec.order))
+        self._tables[spec.name].append(without_empty(stored, but=spec.order))
         self.row_count += rows.num_rows
 
     def add_row(self, table_name: str, row: _Row, partition_id: str, offset: int) -> None:
@@ -52,9 +51,7 @@ class RowBuffer:
             name: pa.Table.from_pylist(rows, pa.unify_schemas([_SPECS[name].schema, RECORD_COLUMNS]))
             for name, rows in self._rows.items()
         }
-        taken |= {
-            name: pa.concat_tables(some, promote_options="default") for name, some in self._tables.items()
-        }
+        taken |= {name: concatenated(tables) for name, tables in self._tables.items()}
         for buffered in (self._receipts, self._rows, self._tables):
             buffered.clear()
         self.row_count = self.sample_count = 0

@@ -42,7 +42,7 @@ class PartitionState(msgspec.Struct):
     was_full: bool = False
     """Whether the latest dead letter was refused because the partition had its limit of nodes."""
     refused_by: str = ""
-    """The id of the decoder that has tried all dead letters which are still not stored."""
+    """The id of the last decoder to try the dead letters. A processor with another decoder replays them."""
     replays: int = 0
     """How often the dead letters have been read again."""
 
@@ -175,5 +175,4 @@ def _decode_state(content: bytes) -> PartitionState:
         }
     except OSError as error:  # Arrow reports some kinds of damage as an `OSError`.
         raise ValueError(str(error)) from error
-    fields = msgspec.structs.asdict(saved)
-    return msgspec.structs.replace(PartitionState(**fields), baselines=baselines)
+    return msgspec.structs.replace(PartitionState(**msgspec.structs.asdict(saved)), baselines=baselines)

@@ -1,6 +1,6 @@
 """Turns packed messages into columns, in which impossible values become NULL and are counted.
 
-Python handles each message and block, and NumPy all rows. A sample's `place` is its position in the batch.
+Python handles each message and block, and NumPy all rows. A sample is known by its index in the batch.
 """
 
 from collections import defaultdict
@@ -13,31 +13,18 @@ import numpy as np
 import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
-from rackpulse.model.packed import NOT_MEASURED, Block, PackedSamples, to_int64
+from rackpulse.model.packed import NOT_MEASURED, Block, to_int64
 from rackpulse.processors.ingest.devices import Devices
+from rackpulse.processors.ingest.partition import Accepted
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.tables.arrays import TEXT, Ints, new_ints, to_arrow
 from rackpulse.sinks.tables.schemas.windows import FAMILY_COLUMN
 
 
-class Accepted(NamedTuple):
-    """A message, cut down to what is new and within the limits."""
-
-    partition_id: str
-    offset: int
-    message_number: int
-    """The count of the node's accepted samples at the first one. A baseline's age is measured in these."""
-    message: PackedSamples
-    devices: Sequence[Devices]
-    """Those of each block."""
-    has_returned: bool
-    """Whether the node has just come back from sending through another stream."""
-
-
 class Readings(NamedTuple):
     """One family's readings in a batch. A sample's rows are side by side, but samples are in no order."""
 
-    place: Ints
+    sample_index: Ints
     series: Ints
     epoch: Ints
     numbers: dict[str, Ints]
@@ -45,14 +32,14 @@ class Readings(NamedTuple):
     texts: dict[str, pa.Array]
 
 
-class _PlacedBlock(msgspec.Struct, gc=False):
-    first_place: int
+class _BlockInBatch(msgspec.Struct, gc=False):
+    first_sample: int
     block: Block
     devices: Devices
 
 
-def to_envelopes(batch: Sequence[Accepted], first_sample_id: int) -> pa.Table:
-    """Return one row for each sample. `sample_id` tells it from all others in the same flush."""
+def to_sample_rows(batch: Sequence[Accepted], first_sample_id: int) -> pa.Table:
+    """Return one row for each sample. `sample_id` distinguishes it from all others in the same flush."""
     messages = [one.message for one in batch]
     ticks = np.array([message.ticks for message in messages], np.int64)
     of_message, tick = _expand(ticks)
@@ -61,7 +48,7 @@ def to_envelopes(batch: Sequence[Accepted], first_sample_id: int) -> pa.Table:
         return np.array(values, np.int64)[of_message]
 
     def texts(values: list[str]) -> pa.Array:
-        return _to_text(values).take(of_message)
+        return pa.array(values, TEXT).take(of_message)
 
     tick_ms = numbers([message.tick_ms for message in messages])
     ts_us = numbers([message.ts_us for message in messages]) + tick * tick_ms * 1000
@@ -82,41 +69,38 @@ def to_envelopes(batch: Sequence[Accepted], first_sample_id: int) -> pa.Table:
 
 def to_readings(batch: Sequence[Accepted]) -> dict[Family, Readings]:
     """Return the readings of each family that has any."""
-    by_shape: dict[str, dict[tuple[bytes, int], list[_PlacedBlock]]] = defaultdict(lambda: defaultdict(list))
-    place = 0
+    # Blocks with the same fields and size have one shape, and NumPy reads them together.
+    by_shape: dict[str, dict[tuple[bytes, int], list[_BlockInBatch]]] = defaultdict(lambda: defaultdict(list))
+    first_sample = 0
     for one in batch:
         for block, devices in zip(one.message.blocks, one.devices, strict=True):
             alike = by_shape[block.family][block.fields, len(block.numbers)]
-            alike.append(_PlacedBlock(place + block.first_tick, block, devices))
-        place += one.message.ticks
+            alike.append(_BlockInBatch(first_sample + block.first_tick, block, devices))
+        first_sample += one.message.ticks
     return {
         one: _readings(one, list(by_shape[one.name].values())) for one in FAMILIES if one.name in by_shape
     }
 
 
-def to_rows(
-    family: Family, readings: Readings, envelopes: pa.Table, derived: dict[str, pa.Array]
-) -> pa.Table:
+def to_rows(family: Family, readings: Readings, samples: pa.Table, derived: dict[str, pa.Array]) -> pa.Table:
     """Return the readings with their samples' columns. Those in `derived` replace fields of the same name."""
-    samples = envelopes.take(readings.place)
+    samples = samples.take(readings.sample_index)
     columns = dict(zip(samples.column_names, samples.columns, strict=True))
     slow_tick_ms, count = columns.pop("slow_tick_ms"), samples.num_rows
     if family.is_slow:
-        columns |= {
-            "tick_ms": slow_tick_ms,
-            FAMILY_COLUMN: _to_text([family.name]).take(np.zeros(count, int)),
-        }
+        columns["tick_ms"] = slow_tick_ms
+        columns[FAMILY_COLUMN] = pa.array([family.name], TEXT).take(np.zeros(count, int))
     columns |= dict.fromkeys(family.fields, pa.nulls(count, pa.int64())) | readings.texts
     for name in readings.numbers.keys() - derived.keys():
         columns[name] = to_column(readings.numbers[name])
-    return pa.table(columns | derived | {"place": readings.place})
+    return pa.table(columns | derived | {"sample_index": readings.sample_index})
 
 
 def to_column(numbers: Ints) -> pa.Array:
     return to_arrow(numbers, numbers != NOT_MEASURED)
 
 
-def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
+def _readings(family: Family, by_shape: list[list[_BlockInBatch]]) -> Readings:
     blocks = list(chain.from_iterable(by_shape))
     device_counts = np.array([len(one.devices.labels) for one in blocks])
     of_block, row = _expand(device_counts * [one.block.ticks for one in blocks])
@@ -129,16 +113,16 @@ def _readings(family: Family, by_shape: list[list[_PlacedBlock]]) -> Readings:
         # Slicing one flat list is much quicker than zip(*rows), which runs the garbage collector.
         values = labels[index :: len(family.labels)]
         if family.fields[name] is str:
-            texts[name] = _to_text(values).take(label_row)
+            texts[name] = pa.array(values, TEXT).take(label_row)
         else:
             numbers[name] = _to_numbers(values)[label_row]
     numbers["invalid_values"] = _remove_invalid(family, numbers)
     series, epoch = np.frombuffer(b"".join([one.devices.ids for one in blocks]), "<i8").reshape(-1, 2).T
-    place = np.array([one.first_place for one in blocks])[of_block] + tick
-    return Readings(place, series[id_row], epoch[id_row], numbers, texts)
+    sample_index = np.array([one.first_sample for one in blocks])[of_block] + tick
+    return Readings(sample_index, series[id_row], epoch[id_row], numbers, texts)
 
 
-def _distinct_labels(blocks: Sequence[_PlacedBlock]) -> tuple[list[Any], Ints]:
+def _distinct_labels(blocks: Sequence[_BlockInBatch]) -> tuple[list[Any], Ints]:
     """Return the devices' labels as one flat list, and the row in it of each block's first device.
 
     Blocks that have the same labels, as the ports of most nodes do, share their rows.
@@ -149,7 +133,7 @@ def _distinct_labels(blocks: Sequence[_PlacedBlock]) -> tuple[list[Any], Ints]:
     return flat, np.array([first_rows[one.block.labels] for one in blocks])
 
 
-def _numbers(family: Family, by_shape: list[list[_PlacedBlock]], rows: int) -> dict[str, Ints]:
+def _numbers(family: Family, by_shape: list[list[_BlockInBatch]], rows: int) -> dict[str, Ints]:
     columns: dict[str, Ints] = {}
     start = 0
     for alike in by_shape:
@@ -183,10 +167,6 @@ def _expand(counts: Ints) -> tuple[Ints, Ints]:
     """For groups of these sizes, return each member's group and its position in that group."""
     group = np.repeat(np.arange(len(counts)), counts)
     return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
-
-
-def _to_text(values: list[str]) -> pa.Array:
-    return pa.array(values, TEXT)
 
 
 def _to_numbers(values: list[int | None]) -> Ints:

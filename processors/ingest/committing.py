@@ -13,7 +13,8 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.arrays import to_numpy, whole
 from rackpulse.sinks.tables.maintenance.ordering import sorted_rows
 from rackpulse.sinks.tables.maintenance.rollup import to_windows
-from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, USAGE_MINUTES, TableSpec, origin_of
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, USAGE_MINUTES, origin_of
+from rackpulse.sinks.tables.table import Table
 
 
 class Flush(NamedTuple):
@@ -30,6 +31,23 @@ class Flush(NamedTuple):
         }
 
 
+def commit_flush(flush: Flush, store: Store, tables: Mapping[str, Table]) -> None:
+    """Store the rows, and take them out of the flush as their memory can be freed.
+
+    Tables skip the rows that they have, so a flush may be repeated, even by a partition's former owner.
+    """
+    identity = store.identity()  # This raises if a newer release has upgraded the store meanwhile.
+    rows, end_offsets = flush
+    with store.errors():
+        for name, offsets in (identity.unfinished if identity else {}).items():
+            _finish_interrupted_flush(tables[name], offsets, rows)
+        if SAMPLES in rows:
+            tables[USAGE_MINUTES.name].append(rows.pop(SAMPLES), end_offsets, partial(usage_minutes, rows))
+        # Receipts come last, so that a sample with a receipt is known to be in all tables.
+        for name in sorted(rows, key=lambda name: name == RECEIPTS.name):
+            tables[name].append(_pop_contiguous(rows, name), end_offsets)
+
+
 def _last_offsets(rows: pa.Table) -> dict[str, int]:
     partitions = whole(rows["partition_id"]).dictionary_encode()
     last = np.full(len(partitions.dictionary), -1)
@@ -44,43 +62,22 @@ def _pop_contiguous(tables: dict[str, pa.Table], table_name: str) -> pa.Table:
     return pa.table({name: whole(columns.pop(name)) for name in list(columns)})
 
 
-class Committer:
-    """Tables skip the rows that they have, so a flush may be repeated, even by a partition's former owner."""
+def _finish_interrupted_flush(
+    target: Table, end_offsets: Mapping[str, int], buffered: Mapping[str, pa.Table]
+) -> None:
+    """Add the windows of raw rows that a format 1 processor stored as it stopped. No rollup covers those."""
+    source = origin_of(target.spec)
+    if (rows := buffered.get(SAMPLES if source is USAGE_MINUTES else source.name)) is None:
+        return
+    partitions = whole(rows["partition_id"])
+    ends = np.array([end_offsets.get(one, 0) for one in partitions.dictionary.to_pylist()])
+    is_owed = to_numpy(rows["offset"]) < ends[to_numpy(partitions.indices)]
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.tables = store.open_tables()
+    def shape(lacking: pa.Table) -> pa.Table:
+        own = usage_minutes(buffered, lacking) if source is USAGE_MINUTES else lacking
+        return to_windows(sorted_rows(own, source.order), source, target)
 
-    def commit(self, flush: Flush) -> None:
-        """Store the rows, and take them out of the flush as their memory can be freed."""
-        identity = self._store.identity()  # This raises if a newer release has upgraded the store meanwhile.
-        rows, end_offsets = flush
-        with self._store.errors():
-            for name, offsets in (identity.unfinished if identity else {}).items():
-                self._finish_interrupted_flush(self.tables[name].spec, offsets, rows)
-            if SAMPLES in rows:
-                usage = partial(usage_minutes, rows)
-                self.tables[USAGE_MINUTES.name].append(rows.pop(SAMPLES), end_offsets, usage)
-            # Receipts come last, so that a sample with a receipt is known to be in all tables.
-            for name in sorted(rows, key=lambda name: name == RECEIPTS.name):
-                self.tables[name].append(_pop_contiguous(rows, name), end_offsets)
-
-    def _finish_interrupted_flush(
-        self, target: TableSpec, end_offsets: Mapping[str, int], buffered: Mapping[str, pa.Table]
-    ) -> None:
-        """Add the windows of rows that format 1 stored just before it was stopped. No rollup would."""
-        source = origin_of(target)
-        if (rows := buffered.get(SAMPLES if source is USAGE_MINUTES else source.name)) is None:
-            return
-        partitions = whole(rows["partition_id"])
-        ends = np.array([end_offsets.get(one, 0) for one in partitions.dictionary.to_pylist()])
-        is_owed = to_numpy(rows["offset"]) < ends[to_numpy(partitions.indices)]
-
-        def shape(lacking: pa.Table) -> pa.Table:
-            own = usage_minutes(buffered, lacking) if source is USAGE_MINUTES else lacking
-            return to_windows(sorted_rows(own, source.order), source, self.tables[target.name])
-
-        if is_owed.any():
-            owed = rows.filter(is_owed)
-            reached = {partition_id: offset + 1 for partition_id, offset in _last_offsets(owed).items()}
-            self.tables[target.name].append(owed, reached, shape, needs_rollup=False)
+    if is_owed.any():
+        owed = rows.filter(is_owed)
+        reached = {partition_id: offset + 1 for partition_id, offset in _last_offsets(owed).items()}
+        target.append(owed, reached, shape, needs_rollup=False)

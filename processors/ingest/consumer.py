@@ -35,7 +35,7 @@ class Consumer:
         self.worker, self.flush_worker = WorkerThread(), WorkerThread()
         self._store, self._stream, self._flush_policy = store, stream, flush_policy
         self._pipeline = Pipeline(store, rules)
-        self._rules, self._failures = rules, rules.failures
+        self._rules, self.failures = rules, rules.failures
         self._unpublished: list[Outgoing] = []
         self._dead_letter_offsets: dict[str, int] = {}
         self._has_joined = False
@@ -59,7 +59,7 @@ class Consumer:
 
     async def adopt(self, settings: AlertSettings, responses: Responses) -> None:
         """Give the node rules new settings, silences, acknowledgements or repairs."""
-        with self._failures.containing("apply the new settings"):
+        with self.failures.containing("apply the new settings"):
             await self.worker.run(self._rules.adopt, settings, responses)
         self._unpublished += await self.worker.run(self._pipeline.respond)
 
@@ -67,21 +67,14 @@ class Consumer:
         """Send the queued alerts and dead letters."""
         await publish_queue(self._stream, self._unpublished)
 
-    def is_flush_due(self) -> bool:
-        """Whether `start_flush` should be called."""
+    async def start_flush_if_due(self) -> None:
         buffered = self._pipeline.buffered
         is_first = buffered.rows > 0 and not self._has_stored  # Whoever has just started us waits for these.
-        return not self._flush and (
-            is_first or self._flush_policy.is_due(buffered, self._last_flush_s, time.time())
-        )
+        is_due = is_first or self._flush_policy.is_due(buffered, self._last_flush_s, time.time())
+        if is_due and not self._flush:
+            await self._start_flush()
 
-    def is_flush_ending(self) -> bool:
-        """Whether `finish_flush` should be called: it has ended, or consuming should wait for it."""
-        is_full = self._flush_policy.is_full(self._pipeline.buffered)
-        is_overdue = time.monotonic() - self._flush_began_s > FLUSH_OVERDUE_S
-        return self._flush is not None and (self._flush.done() or is_full or is_overdue)
-
-    async def start_flush(self) -> None:
+    async def _start_flush(self) -> None:
         """Begin to store the buffered rows in the background, so that new alerts need not wait for that."""
         self._last_flush_s, self._flush_began_s = time.time(), time.monotonic()
         flush = await self.worker.run(self._pipeline.take_flush)
@@ -99,6 +92,13 @@ class Consumer:
         self._pipeline.commit_tables(flush)
         return self._pipeline.save_checkpoints(checkpoints)
 
+    async def finish_flush_if_due(self) -> bool:
+        """Call `finish_flush` if the running flush has ended, or if consuming has to wait for it."""
+        is_full = self._flush_policy.is_full(self._pipeline.buffered)
+        is_overdue = time.monotonic() - self._flush_began_s > FLUSH_OVERDUE_S
+        is_due = self._flush is not None and (self._flush.done() or is_full or is_overdue)
+        return is_due and await self.finish_flush()
+
     async def finish_flush(self) -> bool:
         """Wait for the running flush, if any, and release its input. Say whether any offset advanced."""
         flush, self._flush = self._flush, None
@@ -107,13 +107,12 @@ class Consumer:
         if advanced := await flush:
             with suppress(StreamUnavailableError):  # The next release covers these offsets too.
                 await self._stream.release(advanced)
-        self.finished_flushes += self._has_joined  # The one before joining is always empty.
+        self.finished_flushes += self._has_joined  # A flush before the first assignment is empty.
         return bool(advanced)
 
-    async def flush(self) -> None:
-        """Store all buffered rows now."""
+    async def _flush_now(self) -> None:
         await self.finish_flush()
-        await self.start_flush()
+        await self._start_flush()
         await self.finish_flush()
 
     async def drain(self) -> bool:
@@ -124,7 +123,7 @@ class Consumer:
         except StreamUnavailableError as error:
             log.warning("Stopping without the last samples, which stay in the stream: %s", error)
             is_reachable = False
-        await self.flush()
+        await self._flush_now()
         return is_reachable
 
     async def _consume_to_end(self) -> None:
@@ -133,10 +132,8 @@ class Consumer:
         while time.monotonic() < deadline_s:
             await self.consume(0.1)
             await self.publish()
-            if self.is_flush_ending():
-                await self.finish_flush()
-            if self.is_flush_due():
-                await self.start_flush()
+            await self.finish_flush_if_due()
+            await self.start_flush_if_due()
             offsets = self._pipeline.offsets
             if not offsets.keys() <= ends.keys():
                 ends = dict.fromkeys(offsets, 0) | await self._stream.end_offsets() | ends
@@ -147,7 +144,7 @@ class Consumer:
 
     async def _reassign(self, partitions: list[Partition]) -> None:
         before, self.partitions = self.partitions, partitions
-        await self.flush()
+        await self._flush_now()
         if not self._has_joined or partitions != before:
             numbers = ", ".join(str(partition.number) for partition in partitions) or "none"
             log.info("Storing into %s; partitions: %s", self._store, numbers)
@@ -163,7 +160,7 @@ class Consumer:
             self._stream.seek(partition, offset)
         self._has_joined = True
         if not self._pipeline.awaits_replay:  # A replay that failed is now another processor's task.
-            self._failures.clear(_REPLAY_TASK)
+            self.failures.clear(_REPLAY_TASK)
 
     async def abandon(self) -> None:
         """Drop the partitions and all that is not stored yet. Their next owner reads that again."""
@@ -173,11 +170,11 @@ class Consumer:
         await self.worker.run(self._pipeline.drop_state)
 
     def _is_replay_due(self) -> bool:
-        return self._pipeline.awaits_replay and self._failures.is_due(_REPLAY_TASK)
+        return self._pipeline.awaits_replay and self.failures.is_due(_REPLAY_TASK)
 
     async def _replay_dead_letters(self) -> None:
         """Process one batch of the dead letters' topic."""
-        await (self.finish_flush() if self._pipeline.is_replaying else self.flush())
+        await (self.finish_flush() if self._pipeline.is_replaying else self._flush_now())
         try:
             if not self._pipeline.is_replaying:
                 self._dead_letter_offsets = {}
@@ -185,10 +182,10 @@ class Consumer:
             batch = await self._stream.read_dead_letters(self._dead_letter_offsets)
             self._unpublished += await self.worker.run(self._pipeline.replay, batch.payloads)
         except Exception as error:  # For example, ACLs may deny reading the topic.
-            self._failures.report(_REPLAY_TASK, error)
+            self.failures.report(_REPLAY_TASK, error)
             await self.resume()  # The batch may be half processed.
             return
         self._dead_letter_offsets |= batch.offsets
         if batch.is_last:
             await self.worker.run(self._pipeline.end_replay)
-            self._failures.clear(_REPLAY_TASK)
+            self.failures.clear(_REPLAY_TASK)

@@ -2,9 +2,10 @@
 
 import hashlib
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from rackpulse.model.catalogue import FAMILY_NAMED
+from rackpulse.model.catalogue import FAMILY_NAMED, Family
 from rackpulse.model.metrics import Epoch
 from rackpulse.model.packed import Block, Labels, PackedSamples, decode_labels
 
@@ -34,8 +35,7 @@ def identify(message: PackedSamples, block: Block, last: Devices | None) -> Devi
         tuple(sys.intern(value) if isinstance(value, str) else value for value in device)
         for device in decode_labels(block)
     ]
-    keys = _columns(labels, [family.labels.index(name) for name in family.device_keys])
-    epochs = _columns(labels, [family.labels.index(name) for name in family.of_kind(Epoch)])
+    keys, epochs = _select(labels, family, family.device_keys), _select(labels, family, family.of_kind(Epoch))
     ids = b"".join(
         _digest(message.node, *key) + _digest(message.boot_id, *epoch)
         for key, epoch in zip(keys, epochs, strict=True)
@@ -45,8 +45,7 @@ def identify(message: PackedSamples, block: Block, last: Devices | None) -> Devi
 
 def keys_in_order(block: Block, devices: Devices) -> list[Key]:
     family = FAMILY_NAMED[block.family]
-    positions = [family.labels.index(name) for name in family.device_keys]
-    return list(map(_unwrapped, _columns(devices.labels, positions)))
+    return list(map(_unwrapped, _select(devices.labels, family, family.device_keys)))
 
 
 def id_of(text: str) -> int:
@@ -60,7 +59,8 @@ def _digest(*values: str | int | None) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=8).digest()
 
 
-def _columns(labels: list[Labels], positions: list[int]) -> list[Labels]:
+def _select(labels: list[Labels], family: Family, names: Iterable[str]) -> list[Labels]:
+    positions = [family.labels.index(name) for name in names]
     return [tuple(device[position] for position in positions) for device in labels]
 
 

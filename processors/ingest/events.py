@@ -1,4 +1,4 @@
-"""Makes the rows of a message's extras: events, log lines, inventories, the scheduler's news."""
+"""Makes rows of all that a message holds besides readings: events, log lines, inventories, job records."""
 
 import hashlib
 import math
@@ -50,37 +50,29 @@ class EventMemory(msgspec.Struct):
 
 def event_rows(message: PackedSamples, memory: EventMemory) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the message's new rows, each with the name of its table."""
-    envelope = {"node": message.node, "origin": message.origin}
+    sender = {"node": message.node, "origin": message.origin}
     for event in message.events:
         if event_id := _id_if_new(event, message, memory):
-            yield EVENTS.name, envelope | event_columns(event) | {"id": event_id, "ts": event.ts_us}
+            yield EVENTS.name, sender | event_columns(event) | {"id": event_id, "ts": event.ts_us}
     for line in chain.from_iterable(message.logs):
-        yield LOGS.name, envelope | asdict(line) | {"ts": line.ts_us}
+        yield LOGS.name, sender | asdict(line) | {"ts": line.ts_us}
+    dated = sender | {"ts": message.last_ts_us}
     for record in message.job_records:
         times = {f"{name}_at": getattr(record, f"{name}_us") for name in ("submitted", "started", "ended")}
         cpu_time_s = None if record.cpu_time_us is None else record.cpu_time_us / MICRO
-        yield (
-            JOB_RECORDS.name,
-            envelope | asdict(record) | times | {"ts": message.last_ts_us, "cpu_time_s": cpu_time_s},
-        )
-    dated = envelope | {"ts": message.last_ts_us}
+        yield JOB_RECORDS.name, dated | asdict(record) | times | {"cpu_time_s": cpu_time_s}
     for state in message.node_states:
         yield NODE_STATES.name, dated | asdict(state) | {"reason_at": state.reason_us}
     for job in message.pending_jobs:
-        yield (
-            PENDING_JOBS.name,
-            dated | asdict(job) | {"listed_at": job.listed_us, "submitted_at": job.submitted_us},
-        )
+        times = {"listed_at": job.listed_us, "submitted_at": job.submitted_us}
+        yield PENDING_JOBS.name, dated | asdict(job) | times
     if message.inventory:
         document = msgspec.json.encode(message.inventory)
         if (digest := _digest(document)) != memory.inventory_digest:
             # The revision always grows, and being a time it also orders inventories from different streams.
             revision = max(message.last_ts_us, memory.inventory_revision + 1)
             memory.inventory_digest, memory.inventory_revision = digest, revision
-            yield (
-                INVENTORY.name,
-                envelope | {"ts": message.last_ts_us, "revision": revision, "document": document.decode()},
-            )
+            yield INVENTORY.name, dated | {"revision": revision, "document": document.decode()}
 
 
 def _id_if_new(event: Event, message: PackedSamples, memory: EventMemory) -> str | None:
@@ -107,10 +99,10 @@ def _id_if_new(event: Event, message: PackedSamples, memory: EventMemory) -> str
         memory.logged_at_us[xid] = event.ts_us
         while len(memory.logged_at_us) > _XIDS_KEPT:
             del memory.logged_at_us[next(iter(memory.logged_at_us))]
-        for twin in memory.unlogged:
-            if twin.xid == xid and abs(event.ts_us - twin.ts_us) <= _LOG_DRIFT_US:
-                memory.unlogged.remove(twin)
-                return twin.id  # The log's row has more detail, so it replaces NVML's.
+        for reported in memory.unlogged:
+            if reported.xid == xid and abs(event.ts_us - reported.ts_us) <= _LOG_DRIFT_US:
+                memory.unlogged.remove(reported)
+                return reported.id  # The log's row has more detail, so it replaces NVML's.
     return event_id
 
 

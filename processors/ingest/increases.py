@@ -22,7 +22,7 @@ from rackpulse.sinks.tables.arrays import Ints, Mask, new_ints, to_arrow, to_num
 
 
 class Senders(NamedTuple):
-    """For each sample of a batch, by its place."""
+    """Where each sample of a batch came from, by the sample's index."""
 
     partition_index: Ints
     node_id: Ints
@@ -33,28 +33,27 @@ class _Timeline:
     """Lays out each device's baseline and then its readings, side by side in stream order."""
 
     def __init__(self, readings: Readings, senders: Senders, by_partition: Sequence[Baselines]) -> None:
-        partition = senders.partition_index[readings.place]
-        order = np.lexsort((readings.place, readings.series, partition))
+        partition = senders.partition_index[readings.sample_index]
+        order = np.lexsort((readings.sample_index, readings.series, partition))
         is_first = np.append(True, (np.diff(readings.series[order]) != 0) | (np.diff(partition[order]) != 0))
         first_readings, positions = order[is_first], np.arange(len(order)) + np.cumsum(is_first)
         self._length = len(order) + len(first_readings)
-        self._here = np.empty_like(order)
-        self._here[order] = positions
-        self.previous = self._here - 1
+        self._positions = np.empty_like(order)
+        """Each reading's position. `_heads` has each device's first position, and `tails` its last."""
+        self._positions[order] = positions
+        self.previous = self._positions - 1
         self._heads = positions[is_first] - 1
         self.tails = np.append(self._heads[1:], self._length) - 1
 
         bounds = np.searchsorted(partition[first_readings], range(len(by_partition) + 1))
-        spans = (slice(*pair) for pair in pairwise(bounds))
-        self._owners = [
-            pair for pair in zip(by_partition, spans, strict=True) if pair[1].start < pair[1].stop
-        ]
+        spans = zip(by_partition, pairwise(bounds), strict=True)
+        self._owners = [(its, slice(start, stop)) for its, (start, stop) in spans if start < stop]
         series = readings.series[first_readings]
         self._stored = np.concatenate([its.get(series[span]) for its, span in self._owners])
 
-        epoch = self.of(readings.epoch, baselines.EPOCH)
-        number = self.of(senders.message_number[readings.place], baselines.MESSAGE_NUMBER)
-        self.clock_us = self.of(readings.numbers["monotonic_us"], baselines.MONOTONIC_US)
+        epoch = self.lay_out(readings.epoch, baselines.EPOCH)
+        number = self.lay_out(senders.message_number[readings.sample_index], baselines.MESSAGE_NUMBER)
+        self.clock_us = self.lay_out(readings.numbers["monotonic_us"], baselines.MONOTONIC_US)
         is_continued = (
             (epoch[1:] == epoch[:-1])
             & (self.clock_us[1:] > self.clock_us[:-1])
@@ -62,19 +61,19 @@ class _Timeline:
         )
         self._starts_run = np.append(True, ~is_continued)
         self._starts_run[self._heads] = True
-        self.has_previous = ~self._starts_run[self._here]
+        self.has_previous = ~self._starts_run[self._positions]
 
         self.next_baselines = self._stored.copy()
         has_restarted = np.add.reduceat(self._starts_run, self._heads, dtype=int) > 1
         self.next_baselines[has_restarted, baselines.FIRST_COUNTER :] = NOT_MEASURED
-        nodes = senders.node_id[readings.place[first_readings]]
+        nodes = senders.node_id[readings.sample_index[first_readings]]
         identity = [series, nodes, *(column[self.tails] for column in (epoch, number, self.clock_us))]
         self.next_baselines[:, : baselines.FIRST_COUNTER] = np.transpose(identity)
 
-    def of(self, values: Ints, baseline_column: int) -> Ints:
+    def lay_out(self, values: Ints, baseline_column: int) -> Ints:
         """Lay out the readings' values, with one column of the baselines in front."""
         laid_out = np.empty(self._length, np.int64)
-        laid_out[self._here], laid_out[self._heads] = values, self._stored[:, baseline_column]
+        laid_out[self._positions], laid_out[self._heads] = values, self._stored[:, baseline_column]
         return laid_out
 
     def last_measured(self, laid_out: Ints) -> Ints | slice:
@@ -104,16 +103,15 @@ def to_increases(
     saturated, unmeasured = _saturated_rows(readings), pa.nulls(len(clock_us), pa.int64())
     for name, counter in family.of_kind(Counter).items():
         if (values := readings.numbers.get(name)) is None:  # Most devices lack most counters.
-            columns |= dict.fromkeys(
-                [f"{name}_total", f"{name}_growth"] if counter.is_error else [], unmeasured
-            )
+            if counter.is_error:
+                columns[f"{name}_total"] = columns[f"{name}_growth"] = unmeasured
             continue
-        laid_out = timeline.of(values, index_of[name])
+        laid_out = timeline.lay_out(values, index_of[name])
         measured = timeline.last_measured(laid_out)
         laid_out, elapsed_us = laid_out[measured], interval_us
         timeline.next_baselines[:, index_of[name]] = laid_out[timeline.tails]
         if read_index := index_of.get(f"{name}_read_us"):
-            read_us = timeline.of(clock_us, read_index)[measured]
+            read_us = timeline.lay_out(clock_us, read_index)[measured]
             timeline.next_baselines[:, read_index] = read_us[timeline.tails]
             elapsed_us = clock_us - read_us[timeline.previous]
         before = laid_out[timeline.previous]

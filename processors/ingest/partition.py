@@ -1,9 +1,10 @@
-"""Decides which of a partition's records are stored."""
+"""Decodes a partition's records, and decides which are stored: no resends, bad messages or excess devices."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from rackpulse import model
 from rackpulse.model import DEAD_LETTERS_TOPIC, BadMessageError, DeadLetter, encode
@@ -13,7 +14,6 @@ from rackpulse.processors.ingest.admission import Admission
 from rackpulse.processors.ingest.baselines import FORGET_AFTER_MESSAGES
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState
-from rackpulse.processors.ingest.columns import Accepted
 from rackpulse.processors.ingest.devices import Devices, identify
 from rackpulse.processors.ingest.sequences import NodeSequences
 from rackpulse.sinks.tables.schemas import checks as check_table
@@ -27,6 +27,20 @@ MAX_NODES = 20_000
 _EVICT_AFTER_MESSAGES = 10
 """A full partition evicts a silent node once every other node could have sent this many messages."""
 _NOTHING_SENT = NodeSequences()
+
+
+class Accepted(NamedTuple):
+    """A message, cut down to what is new and within the limits."""
+
+    partition_id: str
+    offset: int
+    message_number: int
+    """The count of the node's accepted samples at the first one. A baseline's age is measured in these."""
+    message: PackedSamples
+    devices: Sequence[Devices]
+    """The devices of each of its blocks."""
+    has_returned: bool
+    """Whether the node has just come back from sending through another stream."""
 
 
 class PartitionFullError(BadMessageError):
@@ -80,16 +94,16 @@ class PartitionProcessor:
                 continue
             # A resend may be cut into messages differently, so that only its first samples are repeats.
             other_stream = other_streams.get(message.node, _NOTHING_SENT)
-            repeats = max(
-                -self._sequences_of(message).missing_before(message), other_stream.count_held(message)
-            )
+            missing = self._sequences_of(message).missing_before(message)
+            repeats = max(-missing, other_stream.count_held(message))
             if repeats >= message.ticks:
                 continue
             if repeats:
                 message = without_first_ticks(message, repeats)
-            self._record_arrival(offset, message, buffer)
-            if self._admit(message, devices, is_cut=repeats > 0):
                 devices = self._identify(message)
+            self._record_arrival(offset, message, buffer)
+            if message.origin != "imported":  # An import has its own limits, and may overlap an agent.
+                devices = self._admit(message, devices)
             accepted.append(self._accept(offset, message, devices, other_streams))
         self.state.offset = records[-1].offset + 1
         return accepted
@@ -149,15 +163,14 @@ class PartitionProcessor:
             row = receipts.to_row(message, received.first, received.first_ts_us)
             buffer.set_receipt(row, self._partition_id, offset)
 
-    def _admit(self, message: PackedSamples, devices: Sequence[Devices], is_cut: bool) -> bool:
-        """Apply the limits, and say whether the message's node or blocks differ from those of `devices`."""
-        if message.origin == "imported":  # An import has its own limits, and may overlap an agent.
-            return is_cut
+    def _admit(self, message: PackedSamples, devices: list[Devices]) -> list[Devices]:
+        """Rename a second agent's message, and drop excess devices. Return the devices that are left."""
         node = message.node
         self._admission_of(message).rename_if_duplicate(message)
-        if is_changed := is_cut or message.node != node:
+        if message.node != node:
             devices = self._identify(message)
-        return self._admission_of(message).drop_excess_devices(message, devices) or is_changed
+        has_dropped = self._admission_of(message).drop_excess_devices(message, devices)
+        return self._identify(message) if has_dropped else devices
 
     def _accept(
         self,

@@ -11,7 +11,7 @@ from rackpulse.model import ALERTS_TOPIC
 from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
-from rackpulse.processors.ingest.committing import Committer, Flush
+from rackpulse.processors.ingest.committing import Flush, commit_flush
 from rackpulse.processors.ingest.flush_policy import Buffered
 from rackpulse.processors.ingest.partition import PartitionProcessor
 from rackpulse.processors.ingest.replay import Replay, read_receipts
@@ -32,9 +32,7 @@ class Pipeline:
 
     def __init__(self, store: Store, rules: NodeRules | None = None) -> None:
         self._rules = rules or NodeRules(AlertSettings())
-        self._store = store
-        self._committer, self._buffer = Committer(store), RowBuffer()
-        self._tables = self._committer.tables
+        self._store, self._tables, self._buffer = store, store.open_tables(), RowBuffer()
         self._checkpoints = Checkpoints(store.storage)
         self._owned: dict[Partition, PartitionProcessor] = {}
         self._other_streams: dict[str, NodeSequences] = {}
@@ -72,7 +70,7 @@ class Pipeline:
         return process_batch(self._rules, batches, self._other_streams, self._buffer)
 
     def respond(self) -> list[Outgoing]:
-        """Store the revisions that the rules' latest `Responses` cause, and return those to publish.
+        """Store the revisions that new silences, acknowledgements and repairs cause. Return those to publish.
 
         They come from no record, so a crash may store one twice. The views show it once.
         """
@@ -89,7 +87,8 @@ class Pipeline:
 
     def take_flush(self) -> Flush:
         """Empty the buffer. The states must not be saved until the flush is committed."""
-        states = {processor.partition.id: processor.state for processor in self._processors()}
+        processors = [*self._owned.values(), *(self._replay.processors if self._replay else ())]
+        states = {processor.partition.id: processor.state for processor in processors}
         flush = Flush(self._buffer.take(), {name: state.offset for name, state in states.items()})
         for name, offsets in flush.last_offsets().items():
             for partition_id, offset in offsets.items():
@@ -106,10 +105,10 @@ class Pipeline:
         return checkpoints
 
     def commit_tables(self, flush: Flush | None = None) -> None:
-        self._committer.commit(flush or self.take_flush())
+        commit_flush(flush or self.take_flush(), self._store, self._tables)
 
     def save_checkpoints(self, checkpoints: Sequence[Checkpoint] | None = None) -> dict[Partition, int]:
-        """Return the offsets that advanced. The tables must be committed."""
+        """Save the states, and return their offsets. The tables must be committed first."""
         checkpoints = self.take_checkpoints() if checkpoints is None else checkpoints
         with self._store.errors():
             for checkpoint in checkpoints:
@@ -135,9 +134,6 @@ class Pipeline:
             summaries = self._checkpoints.summaries(without_streams=ours).values()
             sent = (item for newest in summaries if newest for item in newest[0].sequences.items())
             self._other_streams = dict(sorted(sent, key=lambda item: item[1].last_ts_us))
-
-    def _processors(self) -> list[PartitionProcessor]:
-        return [*self._owned.values(), *(self._replay.processors if self._replay else ())]
 
     @property
     def awaits_replay(self) -> bool:

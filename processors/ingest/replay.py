@@ -54,10 +54,11 @@ class _PartitionReplay:
         (stream, number), state = owner.partition, owner.state
         # This shallow copy shares the owner's nodes and baselines, but has offsets of its own.
         shared = replace(state, needed_offsets={})
-        self.in_order = PartitionProcessor(Partition(f"{stream}.replay-{state.replays}", number), shared, 0)
-        self.late = PartitionProcessor(
-            Partition(f"{stream}.late-{state.replays}", number), PartitionState(), 0
+        in_order, late = (
+            Partition(f"{stream}.{kind}-{state.replays}", number) for kind in ("replay", "late")
         )
+        self.in_order = PartitionProcessor(in_order, shared, 0)
+        self.late = PartitionProcessor(late, PartitionState(), 0)
         self.offsets_left = range(max(state.offset, owner.furthest_stored))
         """The offsets still to replay. The stream itself will deliver the later ones."""
 
@@ -99,9 +100,8 @@ class Replay:
         replay.offsets_left = range(letter.offset + 1, replay.offsets_left.stop)
         node_states = replay.owner.state.sequences
         for sample in decode_samples(letter.payload):
-            if (
-                not sample.spool_id and not sample.check
-            ):  # Without a number, each replay would store it again.
+            # Without a sequence number, each replay would store it again.
+            if not sample.spool_id and not sample.check:
                 return
             node = node_states.get(sample.node)
             if node and _has_later_sample(node, letter.offset, sample):

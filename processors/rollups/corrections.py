@@ -33,7 +33,7 @@ _INTERRUPTIONS = pa.schema(_KEYS | {"is_hang": pa.bool_(), "since_s": pa.float64
 
 
 def needs_corrections(run: Run) -> bool:
-    """Also true if it has corrections that are no longer due, since those must be taken back."""
+    """Whether the run needs corrections, or has some that may no longer be due and must be taken back."""
     is_interrupted = bool(run.hangs) or run.was_suspended
     return any(is_interrupted or one.is_corrected or _surplus_gpu_s(one) for one in run.allocations)
 

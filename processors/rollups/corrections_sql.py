@@ -12,6 +12,7 @@ Each step adds columns to the step before. A window is a minute, or an hour whos
 from collections.abc import Callable
 
 from rackpulse.sinks.tables.schemas.usage import JOB_CORRECTION, NODE_CORRECTION
+from rackpulse.sinks.tables.schemas.windows import window_sql
 
 _ALLOCATION = "job_id, node, cgroup_id"
 _UNITS = ("core", "gpu")
@@ -20,6 +21,7 @@ _FIGURES = (
     *("excess_core_s", "unused_j", "suspended_s"),
 )
 _PARTS = [f"{figure}__sum" for figure in _FIGURES]
+_HOUR = window_sql(3600)
 _NEGLIGIBLE = 1e-7
 """Smaller differences come from the order of additions."""
 
@@ -34,10 +36,6 @@ def _own(figure: str, kind: str = "job") -> str:
 
 def _rows(table: str) -> str:
     return f"(FROM {table} SEMI JOIN interrupted USING ({_ALLOCATION}) WHERE ts BETWEEN $since AND $until)"
-
-
-def _hour(ts: str) -> str:
-    return f"to_timestamp(floor(epoch({ts}) / 3600) * 3600)"
 
 
 # The hours that have lost minutes. One that was corrected while it had them keeps that correction.
@@ -216,10 +214,10 @@ def _missing(stored: str, wanted: str, left_alone: str) -> str:
 
 _OF_MINUTES = _missing("minutes", "FROM wanted WHERE NOT is_hour", "FROM expired")
 _OF_HOURS = _missing(
-    "hours", f"SELECT * REPLACE ({_hour('ts')} AS ts) FROM wanted", "FROM expired WHERE is_corrected"
+    "hours", f"SELECT * REPLACE ({_HOUR} AS ts) FROM wanted", "FROM expired WHERE is_corrected"
 )
 MISSING_CORRECTIONS = f"""
-    WITH minutes AS (SELECT *, {_hour("ts")} AS hour FROM {_rows("_ledger_1m")}),
+    WITH minutes AS (SELECT *, {_HOUR} AS hour FROM {_rows("_ledger_1m")}),
     hours AS (SELECT *, ts AS hour FROM {_rows("_ledger_1h")}),
     expired AS ({_EXPIRED}), windows AS ({_WINDOWS}), trimmed AS ({_TRIMMED}),
     overlapping AS ({_OVERLAPS}), suspended AS ({_SUSPENDED}), shares AS ({_SHARES}),

@@ -4,6 +4,8 @@ import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
 
+import duckdb
+
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table, check_table_if_due, left_out
 from rackpulse.sinks.tables.maintenance.reading import BadFileError, check_file
@@ -18,12 +20,12 @@ from rackpulse.sinks.tables.table import Table, file_job_ids, file_spans
 from rackpulse.sinks.views.create import ViewSnapshot, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending
 from rackpulse.sinks.views.pruning import merge_spans
+from rackpulse.system.errors import describe
 
 PENDING_MINUTES = Pending(USAGE_MINUTES, USAGE_HOURS)
 _READ = (USAGE_MINUTES, USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES, ALERTS)
 """The minutes come before their hours. In the other order, a rollup could hide rows."""
-_HOUR_US = 3_600_000_000
-_Spans = dict[str, tuple[int, int]]
+HOUR_US = 3_600_000_000
 
 
 class JobFiles:
@@ -33,6 +35,7 @@ class JobFiles:
         self.paths: dict[FileSet, list[str]] = {}
         """The `sql_path` of each file that this round can read."""
         self.errors: list[str] = []
+        """What has failed in this round."""
         self.unread_until_us = -math.inf
         """The last time in the files that it cannot read."""
         self._are_suspect = False
@@ -45,15 +48,17 @@ class JobFiles:
         pending = {minutes.sql_path(file.path) for file in minutes.files_not_in(self.tables[USAGE_HOURS])}
         self.paths[PENDING_MINUTES] = [path for path in self.paths[USAGE_MINUTES] if path in pending]
 
-    def suspect(self) -> None:
-        """DuckDB does not tell which file it failed on, so from now on we read each file first."""
-        self._are_suspect = True
+    def note_error(self, subject: str, error: Exception) -> None:
+        self.errors.append(f"{subject}: {describe(error)}")
+        # DuckDB does not tell which file it failed on, so until `trust` we read each file ourselves first.
+        if isinstance(error, duckdb.Error) and not isinstance(error, duckdb.OutOfMemoryException):
+            self._are_suspect = True
 
     def trust(self) -> None:
         self._are_suspect, self._checked = False, set()
 
     def snapshot_for(self, job_ids: Collection[str]) -> ViewSnapshot:
-        """Return the files for the views, but of the hours, which never expire, only those of these jobs."""
+        """Return the files for the views. Hours never expire, so include only those that these jobs need."""
         hours = self.tables[USAGE_HOURS]
         spans_us = _spans_us(self.tables[USAGE_MINUTES]) | _spans_us(hours)
         files = {spec: {path: spans_us.get(path) for path in paths} for spec, paths in self.paths.items()}
@@ -85,12 +90,12 @@ class JobFiles:
         return readable
 
 
-def _spans_us(table: Table) -> _Spans:
+def _spans_us(table: Table) -> dict[str, tuple[int, int]]:
     return {table.sql_path(path): span for path, span in file_spans(table.snapshot, "ts").items()}
 
 
 def _hours_without(hours: Table, sorted_job_ids: list[str]) -> Iterable[str]:
-    """Yield the files that hold neither the jobs' rows, nor their nodes' of those hours or the next."""
+    """Yield the files that the jobs do not need. They need each hour with their rows, and the next."""
     spans_us, bounds = file_spans(hours.snapshot, "ts"), file_job_ids(hours.snapshot)
 
     def may_hold_one(path: str) -> bool:
@@ -102,7 +107,5 @@ def _hours_without(hours: Table, sorted_job_ids: list[str]) -> Iterable[str]:
 
     needed_us = merge_spans(span for path, span in spans_us.items() if may_hold_one(path))
     for path, (first_us, last_us) in spans_us.items():
-        if not any(
-            since_us <= last_us and first_us <= until_us + _HOUR_US for since_us, until_us in needed_us
-        ):
+        if not any(start_us <= last_us and first_us <= end_us + HOUR_US for start_us, end_us in needed_us):
             yield hours.sql_path(path)

@@ -18,7 +18,7 @@ from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import repeated_after_damage
 
-MOST_FILES = 16
+MAX_FILES = 16
 """Of each table in one round, so that a long history does not hold up other maintenance."""
 _SPANS = """SELECT now() AS ts, node, origin__last, uuid, if(port NOTNULL, device, NULL) AS device, port,
         arg_max(cores__max, ts__max) AS cores__max,
@@ -42,7 +42,7 @@ def update_node_devices(store: Store, table: Table) -> bool:
     versions: dict[str, int] = {}
     for spec, columns in SOURCES.items():
         lacking = not_included(take_snapshot(storage, spec).files(), before)
-        added = list(filter(is_settled, without_damaged(lacking)))[:MOST_FILES]
+        added = list(filter(is_settled, without_damaged(lacking)))[:MAX_FILES]
         parts.append(scan_files(listing([file.sql_path for file in added]), columns))
         # After damage the table starts over, and no longer includes what it did.
         versions |= {name: 0 for name in map(transaction_id, lacking) if before.offsets.get(name)}

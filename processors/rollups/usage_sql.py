@@ -99,8 +99,8 @@ _GPU_USE = """
 _GPU_USE_FIGURES = {"judged_gpu_s": "judged_gpu_s", "used_gpu_s": "used_gpu_s"}
 # More CPU time than its cores can give in its age shows that a job is older than its node could tell.
 # A pod may use more than it requests.
-_MOST_CORES = "if(requested_millicores ISNULL, coalesce(cores, node_cores), node_cores)"
-_FITS_ITS_AGE = f"coalesce(cpu_time_us / 1e3 <= 1.1 * {_MOST_CORES} * age_ms, true)"
+_MAX_CORES = "if(requested_millicores ISNULL, coalesce(cores, node_cores), node_cores)"
+_FITS_ITS_AGE = f"coalesce(cpu_time_us / 1e3 <= 1.1 * {_MAX_CORES} * age_ms, true)"
 # A cgroup counts from zero, so the first reading of a new job is an increase too.
 _ALLOCATIONS = f"""
     SELECT *, coalesce(requested_millicores / 1e3, cores) AS held_cores,

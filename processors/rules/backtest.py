@@ -55,7 +55,7 @@ def backtest(
     # Stop near the present, or one row with a future time would make all other nodes seem silent.
     period = (microseconds(since) if since else 0, microseconds(until or datetime.now(UTC) + _CLOCKS_APART))
     history, states = StoredHistory(store), dict[str, NodeState]()
-    cluster_replay = _ClusterReplay(cluster, settings)
+    cluster_replay = _ClusterReplay(cluster)
     alerts = {}
     with store.errors(), noticing_damage(store), history.connection:
         for span in track(_chunks(history, *period)):
@@ -66,9 +66,9 @@ def backtest(
             ):
                 alerts[revision.alert.id] = revision.alert
     checks, responses = cluster.state.checks, cluster.responses
-    for check in new_checks(store, checks, period, with_imported=True):
+    for check in new_checks(store, checks, *period, with_imported=True):
         alerts |= {one.alert.id: one.alert for one in judge_check(check, checks, responses)}
-    alerts |= {one.alert.id: one.alert for one in _timed_out(states, settings, until)}
+    alerts |= {one.alert.id: one.alert for one in _timed_out(states, responses, until)}
     return sorted(alerts.values(), key=lambda alert: alert.started_at)
 
 
@@ -84,14 +84,14 @@ def _warn_of_expiry(store: Store, since: datetime | None, until: datetime | None
 
 
 def _timed_out(
-    states: dict[str, NodeState], settings: AlertSettings, until: datetime | None
+    states: dict[str, NodeState], responses: Responses, until: datetime | None
 ) -> Iterator[Revision]:
     """Resolve the momentary alerts whose time has run out since their node's last sample."""
     end_us = min(microseconds(ts) for ts in (until, datetime.now(UTC)) if ts)
     for state in states.values():
         state.episodes.expire(end_us)
         if ends_us := [one.ts_us for one in state.episodes.ended]:
-            yield from state.episodes.take_revisions(max(ends_us), Responses(settings.silences))
+            yield from state.episodes.take_revisions(max(ends_us), responses)
 
 
 def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
@@ -102,11 +102,13 @@ def _chunks(history: StoredHistory, since_us: int, until_us: int) -> list[Span]:
         query = f"SELECT epoch_us(ts) // {STEP_US}, count(*) FROM {stored} GROUP BY 1"
         rows_by_step.update(dict(history.connection.execute(query).fetchall()))
     chunks: list[Span] = []
-    rows = CHUNK_ROWS
+    start_us = rows = 0
     for step, count in sorted(rows_by_step.items()):
-        start_us, rows = (
-            (max(step * STEP_US, since_us), count) if rows >= CHUNK_ROWS else (chunks.pop()[0], rows + count)
-        )
+        if chunks and rows < CHUNK_ROWS:
+            chunks.pop()  # The last chunk has room, so it grows by this step.
+        else:
+            start_us, rows = max(step * STEP_US, since_us), 0
+        rows += count
         chunks.append((start_us, min((step + 1) * STEP_US, until_us)))
     return chunks
 
@@ -123,9 +125,10 @@ def _run_node_rules(
         device = ", ".join(["ts", "node", *map(identifier, family.device_keys)])
         return f"(SELECT *, row_number() OVER (PARTITION BY {device}) AS nth FROM {rows} WHERE {is_its})"
 
-    def numbered(rows: str, more_columns: str = "") -> pa.Table:
-        query = f"""SELECT one.*, place{more_columns} FROM {rows} AS one JOIN samples USING (ts, node, nth)
-            ORDER BY place, COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
+    def numbered(rows: str, error_counters: Sequence[str] = ()) -> pa.Table:
+        growth = "".join(f", {name} AS {name}_growth" for name in error_counters)
+        query = f"""SELECT one.*, sample_index{growth} FROM {rows} AS one JOIN samples USING (ts, node, nth)
+            ORDER BY sample_index, COLUMNS('^(kind|device|port|uuid|job_id|code|node)$')"""
         return connection.sql(query).to_arrow_table()
 
     connection, events = history.connection, history.rows(EVENTS, *span)
@@ -136,34 +139,28 @@ def _run_node_rules(
     connection.execute(
         f"""CREATE OR REPLACE TEMP TABLE samples AS
         SELECT ts, node, nth, min(origin) AS origin, coalesce(max(tick_ms), 1000) AS tick_ms,
-            row_number() OVER (ORDER BY ts, node, nth) - 1 AS place
+            row_number() OVER (ORDER BY ts, node, nth) - 1 AS sample_index
         FROM ({" UNION ALL ".join(ticks)} UNION ALL SELECT ts, node, 1, origin, NULL FROM {events})
         GROUP BY ts, node, nth"""
     )
-    readings = {
-        family: numbered(
-            rows_of(family), "".join(f", {name} AS {name}_growth" for name in family.error_counters)
-        )
-        for family in rules.families
-    }
+    readings = {family: numbered(rows_of(family), family.error_counters) for family in rules.families}
     event_rows = numbered(f"(SELECT DISTINCT ON (node, id, witness) *, 1 AS nth FROM {events})")
     new_events = defaultdict(list)
     for event in event_rows.set_column(0, "ts", event_rows["ts"].cast(pa.int64())).to_pylist():
-        new_events[event["place"]].append(event)
-    envelopes = connection.sql("FROM samples ORDER BY place").to_arrow_table()
-    revisions = rules.check([states] * len(envelopes), envelopes, readings, new_events, with_imported=True)
+        new_events[event["sample_index"]].append(event)
+    samples = connection.sql("FROM samples ORDER BY sample_index").to_arrow_table()
+    revisions = rules.check([states] * len(samples), samples, readings, new_events, with_imported=True)
     return [revision for _, revision in revisions]
 
 
 class _ClusterReplay:
     """Treats each sample as having arrived at its own time, so it finds silent nodes but no wrong clocks."""
 
-    def __init__(self, cluster: ClusterRules, settings: AlertSettings) -> None:
+    def __init__(self, cluster: ClusterRules) -> None:
         self._cluster = cluster
         self._samples: dict[str, LastSample] = {}
         self._now_us = 0
-        limits = settings.thresholds
-        self._settled_us = round((max(limits.silent_s, limits.reboot_s) + 60) * MICRO)
+        self._settled_us = round((max(cluster.limits.silent_s, cluster.limits.reboot_s) + 60) * MICRO)
 
     def follow(self, history: StoredHistory, span: Span) -> Iterator[Revision]:
         jobs = history.raw_rows(JOB_USAGE, *span)
@@ -177,9 +174,8 @@ class _ClusterReplay:
             by_step[end_us][node] = LastSample(ts_us, tick_ms, origin, tuple(sorted(job_ids or ())))
         for end_us, samples in sorted(by_step.items()):
             if self._samples:  # If all nodes were silent, step through long enough for the alerts to fire.
-                for now_us in range(
-                    self._now_us + STEP_US, min(end_us, self._now_us + self._settled_us), STEP_US
-                ):
+                until_us = min(end_us, self._now_us + self._settled_us)
+                for now_us in range(self._now_us + STEP_US, until_us, STEP_US):
                     yield from self._cluster.judge_nodes(self._samples, now_us)
             self._samples, self._now_us = self._samples | samples, end_us
             yield from self._cluster.judge_nodes(self._samples, end_us)

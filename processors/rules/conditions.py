@@ -3,18 +3,19 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import duckdb
+import msgspec
 import pyarrow as pa
 
 from rackpulse.config.alerts import CustomRule
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.rows import Row
-from rackpulse.processors.rules.node.evaluator import RuleQueryError, cause_of
+from rackpulse.processors.rules.evaluator import RuleQueryError, cause_of
 from rackpulse.sinks.engine import shared_engine
 from rackpulse.system.errors import RackpulseError
 
@@ -33,7 +34,7 @@ def refusing(name: str) -> Iterator[None]:
 def one_expression(text: str) -> str:
     """The expression as DuckDB's parser prints it, so that no comment or second statement survives."""
     printed = str(duckdb.SQLExpression(text))
-    if _REFUSED_CLASSES.search(_ask("json_serialize_sql(?)", f"SELECT {printed}")):
+    if _REFUSED_CLASSES.search(_query_value("json_serialize_sql(?)", f"SELECT {printed}")):
         raise ValueError(
             "it may look at one row only, or with window_s at aggregates, with no subquery or OVER"
         )
@@ -47,11 +48,11 @@ def require_boolean(holds: pa.ChunkedArray) -> None:
 
 def aggregates_in(expression: str) -> list[str]:
     """Return the calls of aggregate functions in the result of `one_expression`, as SQL."""
-    tree = json.loads(_ask("json_serialize_sql(?)", f"SELECT {expression}"))
+    tree = json.loads(_query_value("json_serialize_sql(?)", f"SELECT {expression}"))
     select, calls = tree["statements"][0]["node"], []
     for call in list(_aggregate_calls(select["select_list"])):
         select["select_list"] = [call]
-        calls.append(_ask("json_deserialize_sql(?::JSON)", json.dumps(tree)).removeprefix("SELECT "))
+        calls.append(_query_value("json_deserialize_sql(?::JSON)", json.dumps(tree)).removeprefix("SELECT "))
     return list(dict.fromkeys(calls))
 
 
@@ -65,12 +66,19 @@ def _aggregate_calls(node: object) -> Iterator[object]:
 
 @cache
 def _aggregate_names() -> set[str]:
-    return set(_ask("list(function_name) FROM duckdb_functions() WHERE function_type = ?", "aggregate"))
+    return set(
+        _query_value("list(function_name) FROM duckdb_functions() WHERE function_type = ?", "aggregate")
+    )
 
 
-def _ask(expression: str, parameter: str) -> Any:
+def _query_value(expression: str, parameter: str) -> Any:
     with shared_engine().cursor() as cursor:
         return cursor.execute(f"SELECT {expression}", [parameter]).fetchall()[0][0]
+
+
+def subject_of(keys: Sequence[object]) -> str:
+    """The subject of an episode, from the values that name its device."""
+    return msgspec.json.encode(keys).decode()
 
 
 def describe_match(
@@ -81,7 +89,8 @@ def describe_match(
     readings = {name: _plain(value) for name, value in readings.items()}
     shown = ", ".join(f"{name} = {value}" for name, value in readings.items())
     place = f"{'GPU ' if rule.view == GPU.name else ''}{device}: " if device else ""
-    return f"{place}{rule.summary or ' '.join(rule.condition.split())}" + (f" ({shown})" if shown else ""), {
+    what = rule.summary or " ".join(rule.condition.split())
+    return place + what + (f" ({shown})" if shown else ""), {
         "severity": rule.severity,
         "action": rule.action or "See the rule in the settings.",
         "device": device,

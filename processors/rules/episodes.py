@@ -6,7 +6,7 @@ then fires, and is resolved in the end. Each change of a firing episode makes a 
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -157,7 +157,7 @@ class Episodes(msgspec.Struct):
         """End the episodes that blame the repaired node. A fault that lasts starts a new one."""
         repaired_us, now_us = microseconds(repair.ts), time.time_ns() // 1000
         for rule, subject, episode in self._each():
-            # An Xid that came after the repair, but before we heard of that, would not come again.
+            # Keep an Xid that came after the repair but before we read of it: it would not be reported again.
             is_newer = episode.finding.is_momentary and repaired_us < episode.last_found_us <= now_us
             if episode.finding.node == repair.node and not is_newer:
                 self._end(rule, subject, repaired_us, why_closed(repair))
@@ -180,9 +180,9 @@ class Episodes(msgspec.Struct):
                 revisions.append(_revise(rule, subject, episode, now, responses))
         return revisions
 
-    def _each(self) -> Iterator[tuple[str, str, Episode]]:
-        for rule, episodes in list(self.open.items()):
-            yield from ((rule, subject, episode) for subject, episode in list(episodes.items()))
+    def _each(self) -> list[tuple[str, str, Episode]]:
+        """Each open episode with its rule and subject. It is a copy, so the caller may end episodes."""
+        return [(rule, *item) for rule, episodes in self.open.items() for item in episodes.items()]
 
     def _end(self, rule: str, subject: str, ts_us: int, reason: str = "") -> None:
         episode = self.open[rule].pop(subject)
@@ -213,20 +213,20 @@ def _update(episode: Episode, finding: Finding, ts_us: int) -> None:
 
 def _needs_revision(rule: str, episode: Episode, now: datetime, responses: Responses) -> bool:
     alert, finding = episode.alert, episode.finding
+    if alert is None:
+        return True
+    response = _response(rule, episode, now, responses)
     return (
-        alert is None
-        or (alert.severity, alert.node, alert.device, alert.jobs, episode.gist)
+        (alert.severity, alert.node, alert.device, alert.jobs, episode.gist)
         != (finding.severity, finding.node, finding.device, finding.jobs, finding.gist)
         or (episode.action in REMEDIES and alert.action != episode.action)
-        or any(
-            getattr(alert, name) != value for name, value in _response(rule, episode, now, responses).items()
-        )
+        or any(getattr(alert, name) != value for name, value in response.items())
         or (abs(now - alert.updated_at) >= _REFRESH and alert.summary != printable(finding.summary))
     )
 
 
 def _response(rule: str, episode: Episode, now: datetime, responses: Responses) -> dict[str, Any]:
-    """The alert's fields that tell of its silence and its acknowledgement."""
+    """The alert's fields about its silence and its acknowledgement."""
     finding = episode.finding
     nodes = [finding.node] if finding.node else finding.evidence.get("nodes", ())
     silence = responses.silence_of(rule, nodes, now)

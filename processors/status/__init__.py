@@ -1,1 +1,1 @@
-"""The pipeline's own health, for `rackpulse status`. Only `contents` needs more than the slim install."""
+"""The pipeline's own health, for `rackpulse status`. Only `store` needs more than the slim install."""

@@ -1,9 +1,8 @@
 """Figures on free space, and on the damaged files that were set aside."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 
 from rackpulse.presentation.formatting import age, counted, size
@@ -18,18 +17,10 @@ def free_space(measure: Measure, folder: Path, min_bytes: int, action: str) -> S
     return StatusFigure(measure, free, "ok", f"{size(free)} free on its disk")
 
 
-def times_set_aside(paths: Iterable[Path]) -> dict[str, datetime]:
-    """A file that was set aside by renaming keeps its mtime, so this takes the ctime."""
-    times = {}
-    for path in paths:
-        with suppress(FileNotFoundError):
-            times[str(path)] = datetime.fromtimestamp(path.stat().st_ctime, UTC)
-    return times
-
-
 def set_aside(
     counting: Measure, listing: Measure, times: Mapping[str, datetime], now: datetime
 ) -> Iterator[StatusFigure]:
+    """Yield the count of damaged files, and then a figure for each. `times` are by the file's address."""
     each = []
     for at, name in sorted(((at, name) for name, at in times.items()), reverse=True):
         state: State = "bad" if is_recent(at, now) else "note"

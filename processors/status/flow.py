@@ -20,8 +20,8 @@ from rackpulse.processors.status.figures import (
 )
 from rackpulse.stream.interface import Partition
 
-_START = "See that `rackpulse process` runs on this store, and read its log."
-_DAMAGED = "Restart the processor, which sets the damaged checkpoint aside."
+_CHECK_PROCESSOR = "See that `rackpulse process` runs on this store, and read its log."
+_RESTART_PROCESSOR = "Restart the processor, which sets the damaged checkpoint aside."
 HeldOffsets = Mapping[Partition, range | None]
 """The offsets that the stream holds in each partition, or None where no broker answers."""
 
@@ -33,9 +33,8 @@ def _ticks_s(checkpoint: CheckpointSummary) -> list[float]:
 
 def _is_overdue(checkpoint: CheckpointSummary, now: datetime) -> bool:
     """Whether a newer checkpoint would have come by now, if all were well."""
-    return (now - checkpoint.saved_at).total_seconds() > OVERDUE_AFTER_S + min(
-        _ticks_s(checkpoint), default=0
-    )
+    age_s = (now - checkpoint.saved_at).total_seconds()
+    return age_s > OVERDUE_AFTER_S + min(_ticks_s(checkpoint), default=0)
 
 
 class CheckpointStatus(NamedTuple):
@@ -55,7 +54,7 @@ class CheckpointStatus(NamedTuple):
         return self.latest is not None and self.latest.stream.startswith("kafka-")
 
     def samples_per_message(self, partition: Partition) -> float:
-        """The mean between the partition's last two checkpoints, or 1 if that is unknown."""
+        """The mean for the messages between the partition's last two checkpoints, or 1 if that is unknown."""
         newest, before = self.newest[partition], self.previous.get(partition)
         if not before or newest.offset <= before.offset:
             return 1
@@ -97,7 +96,7 @@ def _lag_of(
     if held is None:
         return figure(None, "bad", "no broker answers for it", "Start the brokers that hold its replicas.")
     if partition in status.unreadable:
-        return figure(None, "unknown", "its checkpoint is damaged", _DAMAGED)
+        return figure(None, "unknown", "its checkpoint is damaged", _RESTART_PROCESSOR)
     stored = status.newest.get(partition)
     if stored and stored.offset > held.stop:
         detail = f"it ends at offset {held.stop:,}, and the store already has {stored.offset:,}"
@@ -108,13 +107,13 @@ def _lag_of(
     if not waiting:
         return figure(0, "ok", text)
     if stored is None:
-        return figure(waiting, "bad", f"{text}, and none was ever stored", _START)
+        return figure(waiting, "bad", f"{text}, and none was ever stored", _CHECK_PROCESSOR)
     if _is_overdue(stored, now):
-        return figure(waiting, "bad", f"{text}, and the last was stored {age(stored.saved_at, now)}", _START)
+        text += f", and the last was stored {age(stored.saved_at, now)}"
+        return figure(waiting, "bad", text, _CHECK_PROCESSOR)
     # Messages are counted, because their own times would depend on the nodes' clocks.
-    if waiting * status.samples_per_message(partition) > sum(
-        OVERDUE_AFTER_S / tick_s + 1 for tick_s in _ticks_s(stored) or [1]
-    ):
+    max_samples = sum(OVERDUE_AFTER_S / tick_s + 1 for tick_s in _ticks_s(stored) or [1])
+    if waiting * status.samples_per_message(partition) > max_samples:
         action = "If the lag does not fall, see that the processors run and that the store's disk keeps up."
         return figure(waiting, "bad", f"{text}, which is over a minute's worth", action)
     return figure(waiting, "ok", text)
@@ -134,7 +133,7 @@ def waits_by_node(held: HeldOffsets, status: CheckpointStatus) -> dict[str, time
 def progress(status: CheckpointStatus, waiting: float | None, now: datetime) -> StatusFigure:
     if status.latest is None:
         if status.unreadable:
-            return unknown(measures.PROGRESS, "the checkpoints are damaged", _DAMAGED)
+            return unknown(measures.PROGRESS, "the checkpoints are damaged", _RESTART_PROCESSOR)
         action = "Start an agent and a processor."
         return unknown(measures.PROGRESS, "no agent's sample has been stored yet", action)
     stored = status.newest[status.latest]
@@ -145,7 +144,9 @@ def progress(status: CheckpointStatus, waiting: float | None, now: datetime) -> 
     if waiting is None:
         action = "See that the agents and `rackpulse process` run, and that they reach Kafka if there is one."
     else:
-        action = _START if waiting else "Nothing arrives. Run `rackpulse status` on a node to see why."
+        action = (
+            _CHECK_PROCESSOR if waiting else "Nothing arrives. Run `rackpulse status` on a node to see why."
+        )
     return StatusFigure(measures.PROGRESS, at_s, "bad", text, action)
 
 
@@ -169,7 +170,7 @@ def _total(
 ) -> StatusFigure:
     """Sum a count over all partitions. It is bad if it grew between a partition's last two checkpoints."""
     if any(is_recent(saved_at, now) for saved_at in status.unreadable.values()):
-        return unknown(measure, "a checkpoint is damaged", _DAMAGED)
+        return unknown(measure, "a checkpoint is damaged", _RESTART_PROCESSOR)
     before = {partition: count(stored) for partition, stored in status.previous.items()}
     total = sum(map(count, status.newest.values()))
     new = sum(

@@ -65,7 +65,7 @@ def examine(settings: Settings, now: datetime | None = None) -> StatusReport:
         if is_node:
             elsewhere.update(measure.part for measure in measures.OF_STORE)
     else:
-        from rackpulse.processors.status.contents import store_figures
+        from rackpulse.processors.status.store import store_figures
 
         lag = _kafka_lag(topic, stored, now) if settings.kafka.brokers else _spool_lag(spool, stored, now)
         figures += [*lag, flow.progress(stored, lag[0].value, now)]
@@ -85,7 +85,7 @@ def _read_checkpoints(data: StoreAddress) -> CheckpointStatus | _NoStore:
             return _NoStore(f"there is no store in {data}", action, is_slim or data == default_store())
         if is_slim:
             return _NO_READER
-        from rackpulse.processors.status.contents import read_checkpoint_status
+        from rackpulse.processors.status.store import read_checkpoint_status
 
         return read_checkpoint_status(data)
     except (RackpulseError, OSError) as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from rackpulse.config.settings import Settings
@@ -11,7 +11,7 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import microseconds
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.status import measures
-from rackpulse.processors.status.disks import free_space, set_aside, times_set_aside
+from rackpulse.processors.status.disks import free_space, set_aside
 from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
 from rackpulse.processors.status.flow import CheckpointStatus
 from rackpulse.stream.lag import SpoolState, inspect_spool
@@ -27,9 +27,8 @@ def find_spool(settings: Settings, stored: CheckpointStatus | None) -> SpoolStat
     """`agent`, `up` and `demo` each have a default spool. Prefer the one in use to one that is left over."""
     if settings.spool:
         return _inspect(find_spool_of_agent(settings))
-    found = list(
-        filter(None, (_inspect(local_folder(settings.data) / name) for name in ("spool", "demo-spool")))
-    )
+    folder = local_folder(settings.data)
+    found = [spool for name in ("spool", "demo-spool") if (spool := _inspect(folder / name))]
     has_kafka = settings.kafka.brokers or (stored and stored.is_fed_by_kafka)
     of_agent = _inspect(find_spool_of_agent(settings))
     # Without Kafka, the agent's spool may feed another store.
@@ -74,5 +73,8 @@ def spool_figures(spool: SpoolState, now: datetime) -> Iterator[StatusFigure]:
         yield StatusFigure(measures.DROPPED, 0, "ok", "none dropped")
     action = "Make room, or move the spool with --spool."
     yield free_space(measures.SPOOL_FREE, spool.folder, _MIN_FREE_BYTES, action)
-    aside = times_set_aside(spool.folder.glob("*.damaged"))
+    aside = {}
+    for path in spool.folder.glob("*.damaged"):
+        with suppress(FileNotFoundError):  # Renaming a file keeps its mtime, so take the ctime.
+            aside[str(path)] = datetime.fromtimestamp(path.stat().st_ctime, UTC)
     yield from set_aside(measures.SPOOL_ASIDE, measures.SPOOL_ASIDE_FILE, aside, now)

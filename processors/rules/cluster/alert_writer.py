@@ -76,7 +76,7 @@ class AlertWriter:
         return self._entry.state
 
     def has_rival(self) -> bool:
-        """Whether another processor has been saving the state, as one does that has taken over from us."""
+        """Whether another processor has recently saved the state, as it does once it has taken over."""
         generation = self._journal.generation()
         if self._own_generation and generation not in (self._own_generation, self._rival_generation):
             self._rival_generation, self._rival_until_s = generation, time.monotonic() + _RIVAL_GONE_AFTER_S

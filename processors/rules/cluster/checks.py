@@ -1,7 +1,7 @@
 """Turns a fabric check's findings into alerts. Each fires until a later check finds its subject healthy."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import dropwhile
 
 import msgspec
@@ -38,7 +38,7 @@ class CheckState(msgspec.Struct):
 
 
 def new_checks(
-    store: Store, state: CheckState, period_us: tuple[int, int], with_imported: bool = False
+    store: Store, state: CheckState, since_us: int, until_us: int = 2**62, with_imported: bool = False
 ) -> Iterator[Check]:
     """Yield the checks to judge, oldest first. After one that arrived late, the later ones come again.
 
@@ -50,7 +50,7 @@ def new_checks(
         ORDER BY ended_at, check_id"""
     with opened_views(store.data, stored.VIEWS) as views:
         rows = select(
-            views, query, since=to_datetime(period_us[0]), until_us=period_us[1], with_imported=with_imported
+            views, query, since=to_datetime(since_us), until_us=until_us, with_imported=with_imported
         )
         for check_id in dropwhile(state.judged.__contains__, (row["check_id"] for row in rows)):
             paired = {node for one in state.open.values() for pair in one.finding.pairs for node in pair}
@@ -60,14 +60,15 @@ def new_checks(
 def judge_check(check: Check, state: CheckState, responses: Responses) -> list[Revision]:
     found = {_key(finding, check.source): finding for finding in check.findings}
     ts_us = state.judged[check.id] = check.outline.ended_us
-    retest = _Retest(check)
+    retest, closed = _Retest(check), set[str]()
     for key, earlier in list(state.open.items()):
         if earlier.found_us >= ts_us:
             found.pop(key, None)
         elif key not in found and retest.closes(earlier):
             del state.open[key]
-            reason = f"check {check.id} no longer finds it, or has a finding in its place"
-            state.episodes.close(_matcher(earlier.finding.rule, key), ts_us, reason)
+            closed.add(key)
+    reason = f"check {check.id} no longer finds it, or has a finding in its place"
+    state.episodes.close(lambda _, key: key in closed, ts_us, reason)
     for key, finding in found.items():
         state.open[key] = _OpenFinding(finding, check.source, ts_us)
         state.episodes.observe(finding.rule, {key: _to_finding(finding, check)}, ts_us)
@@ -91,19 +92,11 @@ def _key(finding: CheckFinding, source: str) -> str:
     return hashlib.sha256(msgspec.json.encode(place)).hexdigest()[:20]
 
 
-def _matcher(rule: str, key: str) -> Callable[[str, str], bool]:
-    return lambda *subject: subject == (rule, key)
-
-
 def _to_finding(finding: CheckFinding, check: Check) -> Finding:
     evidence: dict[str, object] = {"check_id": check.id, "nodes": list(finding.nodes)}
     if finding.test:
-        evidence |= {
-            "test": finding.test,
-            "value": finding.value,
-            "threshold": finding.threshold,
-            "unit": UNITS[finding.test],
-        }
+        evidence |= {name: getattr(finding, name) for name in ("test", "value", "threshold")}
+        evidence["unit"] = UNITS[finding.test]
     return Finding(
         severity=finding.severity,
         summary=finding.summary,

@@ -18,10 +18,11 @@ from rackpulse.processors.rules.cluster.liveness import Liveness, TrackedNode
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 
 _STEADY_S = 60
+"""A difference between clocks counts once it has been steady for this long."""
 _JITTER_S = 12
 """Measurements vary by this much, since different flushes store the nodes' latest samples."""
 _SHORT_LAG_S, _MAX_LAG_S = 30, 120
-"""With more than the short lag, only a large error can be measured. With more than the maximum, none."""
+"""Beyond the short lag, only a clock that is far off can be measured. Beyond the maximum, no clock can."""
 _MEASUREMENT_LASTS_S = 50
 _LARGE_OFFSET_S = 300
 

@@ -12,6 +12,7 @@ from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 from rackpulse.processors.rules.cluster.checks import CheckState
 from rackpulse.processors.rules.cluster.clocks import ClockCorrection, Vote, node_clock_verdicts, take_vote
+from rackpulse.processors.rules.cluster.custom import WindowRule
 from rackpulse.processors.rules.cluster.liveness import (
     Liveness,
     TrackedNode,
@@ -22,7 +23,6 @@ from rackpulse.processors.rules.cluster.liveness import (
 )
 from rackpulse.processors.rules.cluster.processors import DeadLetterCounts
 from rackpulse.processors.rules.cluster.silent_nodes import judge_silent_nodes
-from rackpulse.processors.rules.cluster.windows import WindowRule
 from rackpulse.processors.rules.episodes import Episodes, Revision
 from rackpulse.processors.rules.history import History, StoredHistory
 from rackpulse.processors.rules.jobs.engine import judge_jobs
@@ -33,12 +33,13 @@ from rackpulse.processors.rules.responses import Responses
 _MAX_ROUND_GAP_US = 90 * MICRO
 """After a longer break between rounds, every node's silence is counted from zero again."""
 _SURE_AFTER_US = 600 * MICRO
+"""If no node confirms our date for this long, we go by our own clock."""
 _SAME_DAY_US = 86_400 * MICRO
 _MAX_UNCORRECTED_S = 60
 JOB_LOOKBACK_US = 6 * 3600 * MICRO
 JOB_CHUNK_US = 300 * MICRO
 _CHUNK_NODE_STEPS = 10_000
-"""About the most nodes times steps in one chunk, because its steps are all in memory at once."""
+"""This bounds a chunk's nodes times its steps, because all of them are in memory at once."""
 
 
 class ClusterState(msgspec.Struct):
@@ -86,7 +87,7 @@ class ClusterRules:
             for name, rule in settings.custom_rules.items()
             if rule.needs_history
         ]
-        self.settings, self._limits = settings, settings.thresholds
+        self.settings, self.limits = settings, settings.thresholds
 
     def adopt(self, settings: AlertSettings, responses: Responses) -> None:
         self.responses = responses
@@ -100,15 +101,14 @@ class ClusterRules:
             if repair.number > state.last_action:
                 state.windows.repair(repair)
                 state.checks.repair(repair)
-                state.repaired_us |= {node: samples[node].ts_us} if node in samples else {}
+                if node in samples:
+                    state.repaired_us[node] = samples[node].ts_us
         state.last_action = max(state.last_action, actions.last_number)
         names = {rule.name for rule in self.window_rules}
         state.windows.close(lambda rule, _: rule not in names, now_us, "its rule was removed")
         state.windows.forget(now_us)
-        return [
-            *state.windows.take_revisions(now_us, self.responses),
-            *state.job_episodes.take_revisions(state.judged_until_us, self.responses),
-        ]
+        of_windows = state.windows.take_revisions(now_us, self.responses)
+        return of_windows + state.job_episodes.take_revisions(state.judged_until_us, self.responses)
 
     def judge_window(
         self, rule: WindowRule, history: StoredHistory, samples: Mapping[str, LastSample], now_us: int
@@ -138,18 +138,15 @@ class ClusterRules:
         self._now_us = state.now_us = now_us
         record_samples(state.liveness, samples, now_us)
         self._track_nodes(samples, backlogs)
-        if vote := take_vote(self.nodes.values(), self._limits, now_us):
-            if vote.is_against_us and abs(vote.ahead_s - self._vote.ahead_s) > self._limits.clock_skew_s:
+        if vote := take_vote(self.nodes.values(), self.limits, now_us):
+            if vote.is_against_us and abs(vote.ahead_s - self._vote.ahead_s) > self.limits.clock_skew_s:
                 self._listening_since_us = now_us  # Our clock may have been stepped, which is no silence.
                 self._track_nodes(samples, backlogs)
             self._judge_clocks(vote)
-        judge_silent_nodes(self.nodes, self.powered_down, state.presence, self._limits, now_us)
+        judge_silent_nodes(self.nodes, self.powered_down, state.presence, self.limits, now_us)
         state.presence.close(self._is_about_retired_node, now_us, "the node is retired")
-        return [
-            revision
-            for episodes in (state.presence, state.pipeline)
-            for revision in episodes.take_revisions(now_us, self.responses)
-        ]
+        of_nodes = state.presence.take_revisions(now_us, self.responses)
+        return of_nodes + state.pipeline.take_revisions(now_us, self.responses)
 
     def _track_nodes(self, samples: Mapping[str, LastSample], backlogs: Mapping[str, Backlog]) -> None:
         now_us, since_us = self._now_us, self._listening_since_us
@@ -161,7 +158,7 @@ class ClusterRules:
             or any(abs(sample.ts_us - now_us) < _SAME_DAY_US for sample in samples.values())
         )
         alerted = self.state.presence.open.get("node_silent", {})
-        forget_after_s = self._limits.forget_after_days * 86_400
+        forget_after_s = self.limits.forget_after_days * 86_400
         self.nodes = {}
         for name in retire_old_nodes(known, now_us, forget_after_s, self.is_sure_of_time, alerted):
             backlog = backlogs.get(samples[name].partition, Backlog())
@@ -171,7 +168,7 @@ class ClusterRules:
                 self.nodes[name] = node
 
     def _judge_clocks(self, vote: Vote) -> None:
-        state, limits, now_us = self.state, self._limits, self._now_us
+        state, limits, now_us = self.state, self.limits, self._now_us
         self._vote = vote
         if not vote.is_against_us:  # While our own clock is in doubt, no other is measured against it.
             verdicts = node_clock_verdicts(self.nodes, vote, limits, now_us)
@@ -187,7 +184,7 @@ class ClusterRules:
 
     def follow_jobs(self, history: History) -> Iterator[list[Revision]]:
         """Run the job rules over the newly stored rows, a chunk at a time. The caller may stop early."""
-        state, limits = self.state, self._limits
+        state, limits = self.state, self.limits
         skewed = state.presence.open.get("clock_skew", {}).keys()
         # If our clock is a little slow, follow the nodes at once. If it is far off, wait for its correction.
         slow_s = min(max(self._vote.ahead_s, 0), _MAX_UNCORRECTED_S)
@@ -212,9 +209,10 @@ class ClusterRules:
         if awaited and state.judged_until_us > max(latest_us, *next_samples_us):
             state.judged_until_us = until_us  # The nodes' clocks were stepped back along with ours.
         state.judged_until_us = max(state.judged_until_us, until_us - JOB_LOOKBACK_US)
+        chunk_us = min(math.ceil(_CHUNK_NODE_STEPS / len(self.nodes)) * STEP_US, JOB_CHUNK_US)
         while (since_us := state.judged_until_us) < until_us:
-            end_us = min(since_us + self._job_chunk_us(), until_us)
-            steps = list(read_steps(history, since_us, end_us, without=self.nodes.keys() - trusted.keys()))
+            end_us = min(since_us + chunk_us, until_us)
+            steps = read_steps(history, since_us, end_us, without=self.nodes.keys() - trusted.keys())
             # Time passes even if no GPU reports.
             revisions = self._judge_chunk(steps or [Step(end_us, [], set())], sending)
             state.judged_until_us = end_us
@@ -224,9 +222,6 @@ class ClusterRules:
         """Move the job rules past the rows that they fail on, by the longest chunk."""
         end_us = min(self.state.judged_until_us + JOB_CHUNK_US, now_us)
         self.state.judged_until_us = end_us // STEP_US * STEP_US
-
-    def _job_chunk_us(self) -> int:
-        return min(math.ceil(_CHUNK_NODE_STEPS / max(len(self.nodes), 1)) * STEP_US, JOB_CHUNK_US)
 
     def _judge_chunk(self, steps: Iterable[Step], sending: Collection[str]) -> list[Revision]:
         """After an error the state is as it was before, so the same steps can be judged again."""
@@ -241,6 +236,6 @@ class ClusterRules:
 
     def judge_step(self, step: Step, sending: Collection[str] = ()) -> list[Revision]:
         episodes = self.state.job_episodes
-        judge_jobs(step, self.state.jobs, episodes, self._limits, sending)
+        judge_jobs(step, self.state.jobs, episodes, self.limits, sending)
         episodes.forget(step.end_us)
         return episodes.take_revisions(step.end_us, self.responses)

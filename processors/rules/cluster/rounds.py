@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.readings import MICRO
@@ -10,18 +11,13 @@ from rackpulse.model.rules import is_node_rule
 from rackpulse.processors.failures import Failures, read_failures
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.ingest.summary import LastSample
+from rackpulse.processors.rules.cluster import processors
 from rackpulse.processors.rules.cluster.alert_writer import AlertWriter
 from rackpulse.processors.rules.cluster.backlogs import Backlog, Backlogs
 from rackpulse.processors.rules.cluster.checks import forget_checks, judge_check, new_checks
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.cluster.last_seen import LastSeen
 from rackpulse.processors.rules.cluster.orphans import Orphans, firing_alerts
-from rackpulse.processors.rules.cluster.processors import (
-    judge_backlogs,
-    judge_breaker,
-    judge_dead_letters,
-    judge_failures,
-)
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
 from rackpulse.processors.rules.responses import Responses
@@ -41,9 +37,8 @@ _SWEEP_EVERY_US = 60 * MICRO
 class Rounds:
     """Its methods block, and it is not thread-safe."""
 
-    def __init__(self, store: Store, settings: AlertSettings, failures: Failures | None = None) -> None:
-        self._store, self._failures = store, failures or Failures()
-        self._limits = settings.thresholds
+    def __init__(self, store: Store, settings: AlertSettings) -> None:
+        self._store, self.failures = store, Failures()
         self._rules, self._writer = ClusterRules(settings), AlertWriter(store)
         self._last_seen, self._history = LastSeen(Checkpoints(store.storage)), StoredHistory(store)
         self._backlogs, self._orphans = Backlogs(), Orphans()
@@ -51,12 +46,11 @@ class Rounds:
         self._swept_us = self._job_failures = 0
 
     def adopt(self, settings: AlertSettings, responses: Responses) -> None:
-        with self._failures.containing("apply the new settings to the cluster's rules"):
-            if settings != self._rules.settings:  # A rule that was failing may have been mended or removed.
+        with self.failures.containing("apply the new settings to the cluster's rules"):
+            if settings != self._rules.settings:  # A rule that was failing may have been fixed or removed.
                 for rule in self._rules.window_rules:
-                    self._failures.clear(rule.task)
+                    self.failures.clear(rule.task)
             self._rules.adopt(settings, responses)
-            self._limits = settings.thresholds
 
     def run(
         self,
@@ -70,8 +64,8 @@ class Rounds:
         `all_published` says whether the messages of all earlier rounds have been published. `ends` are the
         stream's end offsets at `clock_us`, or None if the stream cannot be reached.
         """
-        with self._failures.containing("run the cluster's rules"), self._store.errors():
-            if ends is None and self._writer.has_rival():  # It is only we who cannot reach the stream.
+        with self.failures.containing("run the cluster's rules"), self._store.errors():
+            if ends is None and self._writer.has_rival():  # Only we are cut off, and another leads.
                 return []
             self._load_state()
             return self._writer.finish_round(self._judge(clock_us, ends), clock_us, all_published, is_last)
@@ -90,9 +84,9 @@ class Rounds:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """End the block quietly on an error that passes, so that no rows are skipped because of it."""
-        passing = suppress(DamageFoundError, BucketUnavailableError, StoreFullError)
-        with passing, self._store.errors(), noticing_damage(self._store, ROUND_TIMEOUT_S):
+        """End the block quietly on a transient error, so that no rows are skipped because of it."""
+        transient = suppress(DamageFoundError, BucketUnavailableError, StoreFullError)
+        with transient, self._store.errors(), noticing_damage(self._store, ROUND_TIMEOUT_S):
             yield
 
     def _load_state(self) -> None:
@@ -110,13 +104,13 @@ class Rounds:
             clock_us,
         )
         revisions = self._rules.respond(samples, now_us) + self._judge_processors(backlogs, now_us)
-        with self._failures.containing("read the nodes' states in the scheduler"), self._reading():
+        with self.failures.containing("read the nodes' states in the scheduler"), self._reading():
             self._rules.powered_down = self._history.powered_down_nodes(now_us)
-        with self._failures.containing("look for silent nodes and wrong clocks"):
+        with self.failures.containing("look for silent nodes and wrong clocks"):
             revisions += self._rules.judge_nodes(samples, clock_us, backlogs, is_listening=ends is not None)
         for rule in self._rules.window_rules:
-            if self._failures.is_due(rule.task):
-                with self._failures.containing(rule.task), self._reading():
+            if self.failures.is_due(rule.task):
+                with self.failures.containing(rule.task), self._reading():
                     revisions += self._rules.judge_window(rule, self._history, samples, now_us)
         of_jobs, jobs_are_current = self._judge_jobs(now_us, deadline_s)
         revisions += of_jobs
@@ -128,20 +122,23 @@ class Rounds:
         return revisions
 
     def _judge_processors(self, backlogs: Mapping[str, Backlog], now_us: int) -> list[Revision]:
-        state, limits = self._rules.state, self._limits
+        state, limits, responses = self._rules.state, self._rules.limits, self._rules.responses
         if not state.liveness and state.dead_letters.totals is None:
             state.dead_letters.totals = {}  # In a new store, every dead letter is recent.
-        with self._failures.containing("raise alerts about the processors"):
-            judge_backlogs(backlogs, state.pipeline, limits, now_us)
-            judge_dead_letters(self._last_seen.partitions, state.dead_letters, state.pipeline, limits, now_us)
-            judge_failures(read_failures(self._store.storage), state.pipeline, limits, now_us)
-            judge_breaker(self._rules.responses.actions.breaker_trip, state.pipeline, now_us)
-        return state.pipeline.take_revisions(now_us, self._rules.responses)
+        observe, partitions = partial(state.pipeline.observe, ts_us=now_us), self._last_seen.partitions
+        with self.failures.containing("raise alerts about the processors"):
+            observe("pipeline_backlog", processors.judge_backlogs(backlogs, limits))
+            observe(
+                "dead_letters", processors.judge_dead_letters(partitions, state.dead_letters, limits, now_us)
+            )
+            observe("processor_error", processors.judge_failures(read_failures(self._store.storage), limits))
+            observe("drain_breaker", processors.judge_breaker(responses.actions.breaker_trip))
+        return state.pipeline.take_revisions(now_us, responses)
 
     def _judge_jobs(self, now_us: int, deadline_s: float) -> tuple[list[Revision], bool]:
         """Return the job rules' revisions, and whether the rules have reached the newest stored rows."""
         revisions: list[Revision] = []
-        with self._failures.containing("run the job rules"):
+        with self.failures.containing("run the job rules"):
             with self._reading():
                 for chunk in self._rules.follow_jobs(self._history):
                     revisions += chunk
@@ -158,10 +155,10 @@ class Rounds:
 
     def _judge_checks(self, now_us: int) -> list[Revision]:
         state, revisions = self._rules.state.checks, list[Revision]()
-        forget_after_s = self._limits.forget_after_days * 86_400
-        with self._failures.containing("raise the alerts of checks"), self._reading():
+        forget_after_s = self._rules.limits.forget_after_days * 86_400
+        with self.failures.containing("raise the alerts of checks"), self._reading():
             if (files := self._history.spans(CHECKS).keys()) and files != self._judged_check_files:
-                for check in new_checks(self._store, state, (now_us - round(forget_after_s * MICRO), 2**62)):
+                for check in new_checks(self._store, state, now_us - round(forget_after_s * MICRO)):
                     revisions += judge_check(check, state, self._rules.responses)
                 self._judged_check_files = files
         return revisions + forget_checks(state, now_us, forget_after_s, self._rules.responses)
@@ -169,10 +166,11 @@ class Rounds:
     def _close_orphans(
         self, samples: Mapping[str, LastSample], new: list[Revision], jobs_are_current: bool, now_us: int
     ) -> list[Revision]:
-        tracked_ids = self._rules.alert_ids() | {revision.alert.id for revision in new}
-        with self._failures.containing("look for alerts that no rule follows"), self._reading():
+        rules = self._rules
+        tracked_ids = rules.alert_ids() | {revision.alert.id for revision in new}
+        with self.failures.containing("look for alerts that no rule follows"), self._reading():
             # Job rules that are still catching up may yet find their earlier alerts again.
             stored = firing_alerts(self._history)
             firing = [one for one in stored if jobs_are_current or is_node_rule(one.alert.rule)]
-            return self._orphans.sweep(firing, samples, self._rules.nodes, tracked_ids, self._limits, now_us)
+            return self._orphans.sweep(firing, samples, rules.nodes, tracked_ids, rules.limits, now_us)
         return []

@@ -4,10 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
-from rackpulse.processors.failures import Failures
 from rackpulse.processors.publishing import publish_queue
-from rackpulse.processors.reloading import Reloader
 from rackpulse.processors.rules.cluster.rounds import Rounds
+from rackpulse.processors.rules.reloading import Reloader
 from rackpulse.sinks.storage.store import Store
 from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
 from rackpulse.system.logs import Warnings
@@ -23,10 +22,10 @@ _EARLY_SHARE = 0.4
 class ClusterRulesRunner:
     """Its methods raise no errors, so the cluster rules cannot stop storing."""
 
-    def __init__(self, store: Store, stream: Stream, reloader: Reloader, failures: Failures) -> None:
+    def __init__(self, store: Store, stream: Stream, reloader: Reloader) -> None:
         self.worker = WorkerThread()
-        self._rounds = Rounds(store, reloader.inputs.settings, failures)
-        self._stream, self._reloader, self._failures = stream, reloader, failures
+        self._rounds = Rounds(store, reloader.inputs.settings)
+        self._stream, self._reloader, self.failures = stream, reloader, self._rounds.failures
         self._round: asyncio.Task[None] | None = None
         self._started_s = time.monotonic()
         self._unpublished: list[Outgoing] = []
@@ -34,8 +33,7 @@ class ClusterRulesRunner:
 
     def start_round_if_due(self, tasks: asyncio.TaskGroup, has_backlog: bool) -> None:
         interval_s = _ROUND_IN_BACKLOG_EVERY_S if has_backlog else ROUND_EVERY_S
-        is_due = time.monotonic() - self._started_s >= interval_s - _EARLY_SHARE * ROUND_EVERY_S
-        if is_due:
+        if time.monotonic() - self._started_s >= interval_s - _EARLY_SHARE * ROUND_EVERY_S:
             self.start_round(tasks)
 
     def start_round(self, tasks: asyncio.TaskGroup) -> None:
@@ -45,7 +43,7 @@ class ClusterRulesRunner:
 
     async def publish(self) -> None:
         """Send the queued alerts. Only the run loop calls this, since polling uses the same connection."""
-        with self._failures.containing("publish the alerts of the cluster rules"):
+        with self.failures.containing("publish the alerts of the cluster rules"):
             try:
                 await publish_queue(self._stream, self._unpublished)
             except StreamUnavailableError as error:  # The journal keeps them, for us or for the next leader.
@@ -61,7 +59,7 @@ class ClusterRulesRunner:
     async def _run_round(self, is_stream_reachable: bool = True, is_last: bool = False) -> None:
         now_us, all_published, ends = time.time_ns() // 1000, not self._unpublished, None
         if is_stream_reachable:
-            with self._failures.containing("measure the backlog"), suppress(StreamUnavailableError):
+            with self.failures.containing("measure the backlog"), suppress(StreamUnavailableError):
                 ends = await self._stream.end_offsets()
         await self.worker.run(self._rounds.adopt, *self._reloader.inputs)
         self._unpublished += await self.worker.run(self._rounds.run, now_us, all_published, ends, is_last)

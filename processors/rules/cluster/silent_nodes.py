@@ -32,7 +32,8 @@ def judge_silent_nodes(
     alerted = episodes.open.get("node_silent", {}).keys() - just_seen
     quiet = {name: node for name, node in nodes.items() if not node.is_sending and name not in alerted}
     overdue = {name for name, one in quiet.items() if _silent_s(one, now_us) >= limits.silent_s + one.tick_s}
-    outage_size = min(limits.outage_nodes, max(2, len(nodes) - len(alerted)))
+    unalerted = len(nodes) - len(alerted)
+    outage_size = min(limits.outage_nodes, max(2, unalerted))
     _assign_outages({name: node.liveness for name, node in quiet.items()}, overdue, outage_size)
 
     groups: dict[str, dict[str, TrackedNode]] = defaultdict(dict)
@@ -43,7 +44,7 @@ def judge_silent_nodes(
     for outage_id, group in groups.items():
         overdue -= group.keys()
         if len(group) >= outage_size:
-            outages[outage_id] = _outage(group, len(group) == len(nodes) - len(alerted), limits, now_us)
+            outages[outage_id] = _outage(group, len(group) == unalerted, limits, now_us)
             continue
         for node in group.values():  # The outage is over. Those still missing get a new timeout.
             node.liveness.outage, node.liveness.seen_us = None, now_us

@@ -21,10 +21,10 @@ _WAITING_POWER_SHARE = 0.75
 """Reports of hangs show 14 to 64% of the working power."""
 _BASE_POWER_W = 30
 """About what a small card draws just to be awake, which is a large share of its limit."""
-_MOST_WAITING_W = 250
+_MAX_WAITING_W = 250
 """A card that draws more than this, and over half of its limit, computes. Reports of hangs reach 152 W."""
 _EXCHANGING_SHARE = 0.25
-_LEAST_LEARNT_STEPS = 3
+_MIN_LEARNT_STEPS = 3
 
 
 @dataclass
@@ -97,14 +97,14 @@ class JobContext:
 
     def draws_little(self, card: GpuStep) -> bool:
         """Whether the card's power is as low as in a wait."""
-        if card.power_w is None or card.power_w > max(_MOST_WAITING_W, (card.power_limit_w or 0) / 2):
+        if card.power_w is None or card.power_w > max(_MAX_WAITING_W, (card.power_limit_w or 0) / 2):
             return False
         work = self.working_state(card)
         if card.power_w < work.power_w.mean * _WAITING_POWER_SHARE:
             return True
         # Light work draws no more than a wait. If it showed in nothing else either, the two look the same.
         showed_work = work.mem_util_pct.mean >= _ACTIVE_MEMORY_PCT or not self.is_flat(work.traffic_mbps.mean)
-        if work.power_w.steps >= _LEAST_LEARNT_STEPS and not showed_work:
+        if work.power_w.steps >= _MIN_LEARNT_STEPS and not showed_work:
             return False
         return card.power_w < _BASE_POWER_W + (card.power_limit_w or 0) * self.limits.hang_power_pct / 100
 

@@ -15,7 +15,7 @@ from rackpulse.processors.rules.jobs.straggler import judge_stragglers
 
 _GAP_S = 150
 """After this long without a sample of a job, waits and idle times are counted afresh."""
-_MOST_STEP_S = 20
+_MAX_STEP_S = 20
 """The most time that one step counts for, so that a long tick still needs several readings to fire."""
 _NEEDLESS_AFTER_STEPS = 18
 """A card or port that the job has worked without for this long is no longer counted as one of its own."""
@@ -48,7 +48,7 @@ def judge_jobs(
         _remember(context, step.nodes)
         _note_work(context)
         episodes.observe("job_hang", judge_hang(context, episodes.get("job_hang", subject)), step.end_us)
-        episodes.observe("job_straggler", judge_stragglers(context, min(step_s, _MOST_STEP_S)), step.end_us)
+        episodes.observe("job_straggler", judge_stragglers(context, min(step_s, _MAX_STEP_S)), step.end_us)
         episodes.observe("job_idle_gpus", judge_idle(context), step.end_us)
     for subject, state in list(states.items()):
         unseen_s = (step.end_us - state.seen_us) / MICRO
@@ -59,6 +59,7 @@ def judge_jobs(
 
 
 def _remember(context: JobContext, reporting: set[str]) -> None:
+    """Update which nodes, cards and ports the job uses."""
     state, job = context.state, context.step
     state.seen_us, state.io_tick_s = job.end_us, job.io_tick_s or state.io_tick_s
     # A node that reports without the job has left it, or has been rebooted.

@@ -16,24 +16,27 @@ _WARNING_SHARE = 1 / 3
 _KNOWN_PAUSE_MARGIN = 1.5
 _ALIVE_AFTER_STEPS = 3
 _BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
-
 _ODD_POWER_FACTOR = 1.4
 
 
 def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
-    cards = context.used_cards
-    was_critical = episode is not None and episode.finding.severity == "critical"
-    has_resumed = was_critical and any(map(context.is_working, cards))
-    # A server's ranks spin while they wait for a request too.
-    if not has_resumed and (context.step.has_requests or not context.step.is_server):
+    if _can_hang(context, episode):
         waiting = _waiting_cards(context)
         if _are_blocking_job(waiting, context) and not context.is_exchanging:
             finding = _judge_wait(context, waiting, episode)
             return {context.subject: finding} if finding else {}
-        if episode and _are_blocking_job(list(filter(context.is_spinning, cards)), context):
+        if episode and _are_blocking_job(list(filter(context.is_spinning, context.used_cards)), context):
             return {}  # A burst of traffic or a missing power reading does not show that work goes on.
     _end_wait(context)
-    return {context.subject: None} if cards else {}
+    return {context.subject: None} if context.used_cards else {}
+
+
+def _can_hang(context: JobContext, episode: Episode | None) -> bool:
+    """False for a server without requests, whose ranks spin too, and for a hung job with a card at work."""
+    if context.step.is_server and not context.step.has_requests:
+        return False
+    was_hung = episode is not None and episode.finding.severity == "critical"
+    return not (was_hung and any(map(context.is_working, context.used_cards)))
 
 
 def _waiting_cards(context: JobContext) -> list[GpuStep]:
@@ -59,7 +62,7 @@ def _judge_wait(context: JobContext, waiting: list[GpuStep], episode: Episode | 
 
 
 def _time_wait(context: JobContext) -> tuple[float, str | None]:
-    """Count this step into the wait. Return how long it is known to be quiet, and its excuse, if any."""
+    """Count this step into the wait. Return how long it is known to be quiet, and any `_excuse`."""
     state, began_us, excuse = context.state, context.step.end_us - STEP_US, _excuse(context)
     state.waiting_since_us = state.waiting_since_us or began_us
     state.quiet_since_us = None if excuse else state.quiet_since_us or began_us
@@ -221,10 +224,10 @@ def _odd_cards(context: JobContext, waiting: list[GpuStep]) -> list[Culprit]:
         # Several spinning cards may be the healthy ones, which wait for all the idle ones.
         odd = dict.fromkeys(waiting if len(waiting) == 1 else [], "spins while the others sit idle")
     else:
-        most_w = median_low(card.power_w or 0 for card in waiting) * _ODD_POWER_FACTOR
+        max_usual_w = median_low(card.power_w or 0 for card in waiting) * _ODD_POWER_FACTOR
         odd |= {
             card: f"draws {card.power_w:.0f} W"
             for card in context.used_cards
-            if card.is_busy and (card.power_w or 0) > most_w
+            if card.is_busy and (card.power_w or 0) > max_usual_w
         }
     return [Culprit(card.node, card.device, f"{card.name} {how}") for card, how in odd.items()]

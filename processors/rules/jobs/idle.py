@@ -7,7 +7,7 @@ from rackpulse.processors.rules.episodes import Verdicts
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.steps import STEP_US
 
-_MOST_LISTED = 256
+_MAX_LISTED = 256
 
 
 def judge_idle(context: JobContext) -> Verdicts:
@@ -20,35 +20,23 @@ def judge_idle(context: JobContext) -> Verdicts:
             state.idle_since_us.setdefault(card.key, context.step.end_us - STEP_US)
         else:
             state.idle_since_us.pop(card.key, None)
-    idle = [
-        card
-        for card in known
-        if card.key in state.idle_since_us
-        and context.seconds_since(state.idle_since_us[card.key]) >= context.limits.idle_gpus_s
-    ]
+    since_us = state.idle_since_us
+    idle = [card for card in known if card.key in since_us]
+    idle = [card for card in idle if context.seconds_since(since_us[card.key]) >= context.limits.idle_gpus_s]
     if not idle:
         return {} if context.missing_nodes else {context.subject: None}
-    since_us = max(state.idle_since_us[card.key] for card in idle)
-    names = natsorted(card.name for card in idle)
-    what = (
-        f"has left {len(idle)} of its {counted(len(context.step.cards), 'GPU')} idle "
-        f"for {duration_s(context.seconds_since(since_us))}: {listed(names, 4)}"
-    )
-    is_all = len(idle) == len(context.step.cards)
+    starts_us, reserved = [since_us[card.key] for card in idle], len(context.step.cards)
+    names, idle_s = natsorted(card.name for card in idle), context.seconds_since(max(starts_us))
+    what = f"has left {len(idle)} of its {counted(reserved, 'GPU')} idle for {duration_s(idle_s)}"
+    action = "Start one rank a GPU, or ask for fewer GPUs."
     finding = context.finding(
         "warning",
-        what,
-        "Ask its user whether it still needs them."
-        if is_all
-        else "Start one rank a GPU, or ask for fewer GPUs.",
+        f"{what}: {listed(names, 4)}",
+        "Ask its user whether it still needs them." if len(idle) == reserved else action,
         node=idle[0].node if len({card.node for card in idle}) == 1 else None,
         device=idle[0].device if len(idle) == 1 else None,
-        evidence={
-            "gpus": names[:_MOST_LISTED],
-            "gpus_idle": len(idle),
-            "gpus_reserved": len(context.step.cards),
-        },
-        since_us=min(state.idle_since_us[card.key] for card in idle),
+        evidence={"gpus": names[:_MAX_LISTED], "gpus_idle": len(idle), "gpus_reserved": reserved},
+        since_us=min(starts_us),
         gist=str(len(idle)),
         clear_s=context.limits.resolve_after_s,
     )

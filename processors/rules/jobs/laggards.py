@@ -18,9 +18,9 @@ from rackpulse.processors.rules.jobs.steps import GpuStep, PortStep
 
 K = TypeVar("K")
 LOADS = {"util_pct": "busy time", "sm_active_pct": "SM activity", "power_w": "power"}
-_FULL_LINK = 0.8
+_FULL_LINK_SHARE = 0.8
 _HARMLESS_STEPS = 12
-_LEAST_BUSY_PCT = 50
+_MIN_BUSY_PCT = 50
 _CLEAR_LEAD = 2
 """An outlier must be this many times as far from the median as the next farthest."""
 
@@ -38,29 +38,31 @@ def find_laggards(context: JobContext, slowed_pct: float | None) -> list[Laggard
     """`slowed_pct` is how much the job's traffic has fallen, or None if the job has not slowed."""
     if certain := [*_slow_clocks(context), *_slow_links(context, only_if_full=True)]:
         return certain
-    ailing = _newly_ailing(context, is_slowed=slowed_pct is not None)
-    least = context.limits.straggler_pct / 200  # Half the threshold: a waiting card keeps some load.
+    faulty = _suspect_links(context, is_slowed=slowed_pct is not None)
+    min_change = context.limits.straggler_pct / 200  # Half of it, since a waiting card keeps some load.
     # If most clocks have fallen, as under a new power cap, no single rank slows the job.
-    if slowed_pct is None or (context.usual("clock").change(context.median_clock_mhz) or 0) <= -least:
+    if slowed_pct is None or (context.usual("clock").change(context.median_clock_mhz) or 0) <= -min_change:
         return []
-    has_one_suspect = len({one.node for one in ailing}) == 1
-    lead, odd = max(_odd_loads(context, least), key=itemgetter(0), default=(0, None))
+    has_one_suspect = len({one.node for one in faulty}) == 1
+    lead, odd = max(_odd_loads(context, min_change), key=itemgetter(0), default=(0, None))
     # Loads are noisy: a faulty link beats a slight outlier.
-    if odd and (lead >= least or not has_one_suspect):
-        return [one for one in ailing if one.node == odd.node] or [odd]
-    return ailing if has_one_suspect else []
+    if odd and (lead >= min_change or not has_one_suspect):
+        return [one for one in faulty if one.node == odd.node] or [odd]
+    return faulty if has_one_suspect else []
 
 
-def _newly_ailing(context: JobContext, is_slowed: bool) -> list[Laggard]:
+def _suspect_links(context: JobContext, is_slowed: bool) -> list[Laggard]:
     """The faulty links, except those that have long been faulty without slowing the job."""
     links = [*_slow_links(context, only_if_full=False), *_faulty_links(context)]
-    ailing = {f"{one.node} {one.device} {one.cause}": one for one in links}
-    steps = Counter(context.state.ailing_steps)
+    faulty = {f"{one.node} {one.device} {one.cause}": one for one in links}
+    steps = Counter(context.state.harmless_steps)
     if not is_slowed:
-        steps.update(ailing.keys())
-        steps.subtract(steps.keys() - ailing.keys())
-        context.state.ailing_steps = {key: min(count, 2 * _HARMLESS_STEPS) for key, count in (+steps).items()}
-    return [one for key, one in ailing.items() if steps[key] < _HARMLESS_STEPS]
+        steps.update(faulty.keys())
+        steps.subtract(steps.keys() - faulty.keys())
+        context.state.harmless_steps = {
+            key: min(count, 2 * _HARMLESS_STEPS) for key, count in (+steps).items()
+        }
+    return [one for key, one in faulty.items() if steps[key] < _HARMLESS_STEPS]
 
 
 def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
@@ -68,7 +70,7 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
     by_model: dict[object, list[GpuStep]] = defaultdict(list)
     for card in context.used_cards:
         # A card with little to do lowers its clock by itself.
-        if card.clock_mhz and not (card.held_back_bits & NO_WORK and (card.util_pct or 0) < _LEAST_BUSY_PCT):
+        if card.clock_mhz and not (card.held_back_bits & NO_WORK and (card.util_pct or 0) < _MIN_BUSY_PCT):
             by_model[card.top_clock_mhz, card.mem_total_bytes].append(card)
     for cards in by_model.values():
         usual_mhz = median_high(card.clock_mhz or 0 for card in cards)
@@ -81,7 +83,7 @@ def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
                 cause, how = "heat", how + ("" if card.temp_c is None else f", at {card.temp_c} °C")
             elif card.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
                 cause = "power brake"
-            elif not card.is_power_capped and (card.util_pct or 0) >= _LEAST_BUSY_PCT:
+            elif not card.is_power_capped and (card.util_pct or 0) >= _MIN_BUSY_PCT:
                 cause = "clock"
             elif card.is_power_capped and 0 < (card.power_limit_w or 0) < usual_limit_w:
                 cause = "power limit"
@@ -103,13 +105,11 @@ def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
         usual_gbps = median_high(port.rate_gbps or 0 for port in ports)
         for port in ports:
             rate_mbps = (port.rate_gbps or usual_gbps) * 1000
-            if rate_mbps < usual_gbps * 1000 and (
-                not only_if_full or (port.mbps or 0) > _FULL_LINK * rate_mbps
-            ):
+            is_full = (port.mbps or 0) > _FULL_LINK_SHARE * rate_mbps
+            if rate_mbps < usual_gbps * 1000 and (is_full or not only_if_full):
                 how = f"has a link of {bit_rate(rate_mbps)} against its peers' {bit_rate(usual_gbps * 1000)}"
-                yield _of_port(
-                    port, "link rate", how, {"rate_gbps": port.rate_gbps, "peers_rate_gbps": usual_gbps}
-                )
+                figures = {"rate_gbps": port.rate_gbps, "peers_rate_gbps": usual_gbps}
+                yield _of_port(port, "link rate", how, figures)
 
 
 def _faulty_links(context: JobContext) -> Iterator[Laggard]:
@@ -129,9 +129,9 @@ def _faulty_links(context: JobContext) -> Iterator[Laggard]:
             yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
 
 
-def _odd_loads(context: JobContext, least: float) -> Iterator[tuple[float, Laggard]]:
+def _odd_loads(context: JobContext, min_change: float) -> Iterator[tuple[float, Laggard]]:
     """For each kind of load, the one card or node whose load has changed unlike all the others'."""
-    for column, noun in LOADS.items():
+    for column in LOADS:
         changes, by_node = {}, defaultdict(list)
         for card in context.used_cards:
             change = context.usual(f"{card.key} {column}").change(getattr(card, column))
@@ -141,34 +141,31 @@ def _odd_loads(context: JobContext, least: float) -> Iterator[tuple[float, Lagga
         # With only two peers, the less busy one is the outlier: the other spins while it waits.
         is_lower_odd = column == "util_pct"
         means = {node: fmean(values) for node, values in by_node.items()}
-        if odd_card := _odd_one(changes, least, is_lower_odd):
+        if odd_card := _odd_one(changes, min_change, is_lower_odd):
             lead, card, change, usual = odd_card
-            yield lead, _of_card(card, "unknown", *_in_words(column, noun, change, usual))
-        elif odd_node := _odd_one(means, least, is_lower_odd):
+            yield lead, _of_card(card, "unknown", *_in_words(column, change, usual))
+        elif odd_node := _odd_one(means, min_change, is_lower_odd):
             lead, node, change, usual = odd_node
-            how, figures = _in_words(column, noun, change, usual)
+            how, figures = _in_words(column, change, usual)
             yield lead, Laggard("node", node, None, "unknown", f"{node} {how}", figures)
 
 
 def _odd_one(
-    changes: Mapping[K, float], least: float, is_lower_odd: bool
+    changes: Mapping[K, float], min_change: float, is_lower_odd: bool
 ) -> tuple[float, K, float, float] | None:
     """The outlier, if there is one: its lead over the rest, its key, its change and the median change."""
     if len(changes) < (2 if is_lower_odd else 3):
         return None
     usual = median_high(changes.values()) if len(changes) == 2 else median(changes.values())
     *_, second, first = sorted(changes, key=lambda key: abs(changes[key] - usual))
-    lead = abs(changes[first] - usual) - max(least, _CLEAR_LEAD * abs(changes[second] - usual))
+    lead = abs(changes[first] - usual) - max(min_change, _CLEAR_LEAD * abs(changes[second] - usual))
     return (lead, first, changes[first], usual) if lead >= 0 else None
 
 
-def _in_words(column: str, noun: str, change: float, usual: float) -> tuple[str, dict[str, Any]]:
-    figures = {
-        "column": column,
-        "change_pct": round(100 * change, 1),
-        "peers_change_pct": round(100 * usual, 1),
-    }
-    return f"has seen its {noun} change by {change:+.0%} against its peers' {usual:+.0%}", figures
+def _in_words(column: str, change: float, usual: float) -> tuple[str, dict[str, Any]]:
+    how = f"has seen its {LOADS[column]} change by {change:+.0%} against its peers' {usual:+.0%}"
+    change_pct, peers_pct = round(100 * change, 1), round(100 * usual, 1)
+    return how, {"column": column, "change_pct": change_pct, "peers_change_pct": peers_pct}
 
 
 def _of_card(card: GpuStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:

@@ -9,9 +9,8 @@ from rackpulse.processors.rules.episodes import Finding
 
 _RECENT_STEPS = 6
 """Training steps do not line up with our ten seconds, so the traffic of one step can be 20% off."""
-
-_MOST_LEAD_STEPS = 6
-_LEAST_LIGHT_STEPS = 30
+_MAX_LEAD_STEPS = 6
+_MIN_LIGHT_STEPS = 30
 
 
 class MovingMean(msgspec.Struct, array_like=True, gc=False):
@@ -37,24 +36,24 @@ class Pace(msgspec.Struct):
     usual: MovingMean = msgspec.field(default_factory=MovingMean)
     """The mean traffic of the steps before the recent ones."""
 
-    def take(self, start_us: int, traffic_mbps: float, is_usual: bool) -> None:
+    def add_step(self, start_us: int, traffic_mbps: float, is_usual: bool) -> None:
         self.recent.append((start_us, traffic_mbps))
         if len(self.recent) > _RECENT_STEPS:
             _, oldest_mbps = self.recent.pop(0)
             if is_usual:
                 self.usual.learn(oldest_mbps)
 
-    def take_back(self) -> None:
+    def drop_last_step(self) -> None:
         del self.recent[-1:]
 
     def slowed_pct(self) -> float | None:
         change = self.usual.change(fmean(mbps for _, mbps in self.recent)) if self.recent else None
         return None if change is None else -100 * change
 
-    def slow_since_us(self, least_pct: float) -> int:
+    def slow_since_us(self, min_pct: float) -> int:
         """When the slowdown began: the start of the trailing steps that together lack the most traffic."""
         starts_us, rates_mbps = zip(*reversed(self.recent), strict=True)
-        lacking = list(accumulate(self.usual.mean * (1 - least_pct / 100) - mbps for mbps in rates_mbps))
+        lacking = list(accumulate(self.usual.mean * (1 - min_pct / 100) - mbps for mbps in rates_mbps))
         return int(starts_us[lacking.index(max(lacking))])
 
 
@@ -69,12 +68,12 @@ class Suspicion(msgspec.Struct):
     lead_steps: int = 0
     """In how many more steps this finding's device and cause were seen than any other."""
 
-    def take(self, finding: Finding) -> None:
+    def add_finding(self, finding: Finding) -> None:
         """Keep the cause that is seen most often, so that a stray error does not replace the real one."""
         is_same = (finding.device, finding.gist) == (self.finding.device, self.finding.gist)
         if is_same or not self.lead_steps:
             self.finding, finding.since_us = finding, self.since_us
-            self.lead_steps = min(self.lead_steps + 1, _MOST_LEAD_STEPS)
+            self.lead_steps = min(self.lead_steps + 1, _MAX_LEAD_STEPS)
         else:
             self.lead_steps -= 1
 
@@ -102,7 +101,7 @@ class JobState(msgspec.Struct):
     lightly_worked_steps: int = 0
     done_without: dict[str, int] = {}
     """For each inactive node, card and port: the steps for which the job has kept working without it."""
-    ailing_steps: dict[str, int] = {}
+    harmless_steps: dict[str, int] = msgspec.field(default_factory=dict, name="ailing_steps")
     """For each faulty link: the steps in which the fault did not slow the job."""
     waiting_since_us: int | None = None
     quiet_since_us: int | None = None
@@ -124,4 +123,4 @@ class JobState(msgspec.Struct):
     @property
     def has_worked(self) -> bool:
         """One step may be just the start of a wait, and a little light work may be just loading weights."""
-        return self.worked_steps > 1 or self.lightly_worked_steps >= _LEAST_LIGHT_STEPS
+        return self.worked_steps > 1 or self.lightly_worked_steps >= _MIN_LIGHT_STEPS

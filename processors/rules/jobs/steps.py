@@ -1,9 +1,9 @@
 """Reads what each GPU job did in each step of ten seconds, across all its nodes."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +20,7 @@ from rackpulse.presentation.formatting import port_name
 from rackpulse.processors.rules.history import History
 from rackpulse.processors.rules.node.gpu_links import NVLINK_ERRORS
 from rackpulse.sinks.views.queries import view_over
+from rackpulse.sinks.views.scans import words_of
 
 STEP_S = 10
 STEP_US = STEP_S * MICRO
@@ -66,13 +67,13 @@ class GpuStep(msgspec.Struct, eq=False, gc=False):
 
     @property
     def is_power_capped(self) -> bool:
-        """Some AMD cards do not say what holds them back, so their power tells."""
+        """Some AMD cards report no throttle reasons, so for those it is inferred from the power."""
         is_at_limit = 0 < (self.power_limit_w or 0) * _AT_LIMIT_SHARE <= (self.power_w or 0)
         return bool(self.held_back_bits & POWER_CAP) or (is_amd(self.uuid) and is_at_limit)
 
     @property
     def may_read_busy_when_idle(self) -> bool:
-        """Radeon cards can. A reading does not name its model, but only MI300 and later count XGMI data."""
+        """True of Radeon cards. Readings name no model, but only MI300 and later report XGMI traffic."""
         return is_amd(self.uuid) and self.nvlink_mbps is None
 
     @property
@@ -150,18 +151,34 @@ _STORAGE = (
 )
 
 
-def read_steps(
-    history: History, since_us: int, until_us: int, without: Collection[str] = ()
-) -> Iterator[Step]:
+_Read = Callable[[Family, str, str, str], list[Any]]
+"""`_read_by_step` for one period."""
+
+
+def read_steps(history: History, since_us: int, until_us: int, without: Collection[str] = ()) -> list[Step]:
     """The steps that have rows, oldest first, without the named nodes. Both times are multiples of a step."""
+    read = partial(_read_by_step, history, since_us, until_us)
+    steps = _read_jobs(read, without)
+    if jobs := [job for step in steps for job in step.jobs]:
+        _add_traffic(jobs, read)
+        _mark_requests(jobs, read)
+        _mark_suspended(jobs, history)
+    return steps
 
-    def read(family: Family, figures: str, by: str, where: str = "true") -> list[Any]:
-        words = set(re.findall(r"\w+", f"ts origin {figures} {by} {where}"))
-        rows = view_over(family, history.raw_rows(family, since_us, until_us), only=words)
-        query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, {figures} FROM ({rows})
-            WHERE origin != 'imported' AND {where} GROUP BY end_us, node, {by} ORDER BY node, {by}"""
-        return history.connection.execute(query).fetchall()
 
+def _read_by_step(
+    history: History, since_us: int, until_us: int, family: Family, figures: str, by: str, where: str
+) -> list[Any]:
+    """Group the family's view by step, node and `by`. Each row has the step's end and then the `figures`."""
+    words = words_of(f"ts origin {figures} {by} {where}")
+    rows = view_over(family, history.raw_rows(family, since_us, until_us), only=words)
+    query = f"""SELECT (epoch_us(ts) // {STEP_US} + 1) * {STEP_US} AS end_us, {figures} FROM ({rows})
+        WHERE origin != 'imported' AND {where} GROUP BY end_us, node, {by} ORDER BY node, {by}"""
+    return history.connection.execute(query).fetchall()
+
+
+def _read_jobs(read: _Read, without: Collection[str]) -> list[Step]:
+    """The steps, with each job's cards and busy cores."""
     jobs: dict[int, dict[tuple[str, int | None], JobStep]] = defaultdict(dict)
     nodes: dict[int, set[str]] = defaultdict(set)
 
@@ -180,45 +197,46 @@ def read_steps(
     for end_us, job_id, run, origin, knows_jobs, *card in cards:
         if (job_id or knows_jobs) and (job := job_at(end_us, job_id, run, origin, card[0])):
             job.cards.append(GpuStep(*card))
-    if not nodes:
-        return
-    for end_us, job_id, run, origin, node, cores, workload in read(
-        JOB_USAGE, _USAGE, "job_id, run", "gpus > 0"
-    ):
+    usage = read(JOB_USAGE, _USAGE, "job_id, run", "gpus > 0") if nodes else []
+    for end_us, job_id, run, origin, node, cores, workload in usage:
         if job := job_at(end_us, job_id, run, origin, node):
             job.busy_cores[node], job.is_server = cores, workload in SERVERS
+    return [Step(end_us, list(jobs[end_us].values()), nodes[end_us]) for end_us in sorted(nodes)]
+
+
+def _add_traffic(jobs: Sequence[JobStep], read: _Read) -> None:
+    """Give each job the RDMA ports and the other I/O of its nodes."""
     ports: dict[tuple[int, str], list[PortStep]] = defaultdict(list)
     io_mbps: dict[tuple[int, str], float] = defaultdict(float)
     io_ticks_s: dict[tuple[int, str], float] = {}
-    if jobs:
-        is_real = "(kind = 'rdma' OR medium IN ('ethernet', 'infiniband'))"
-        for end_us, kind, *fields in read(NIC, _PORTS, "kind, device, port", is_real):
-            port = PortStep(*fields)
-            if kind == "rdma":
-                ports[end_us, port.node].append(port)
-            else:
-                io_mbps[end_us, port.node] += port.mbps or 0
-        for family in (DISK, LUSTRE):
-            for end_us, node, mbps, tick_s in read(family, _STORAGE, ", ".join(family.device_keys)):
-                io_mbps[end_us, node] += mbps
-                io_ticks_s[end_us, node] = tick_s
-    if servers := [job for step in jobs.values() for job in step.values() if job.is_server]:
-        asked = read(INFERENCE, "node, max(tick_s)", "server", "(waiting > 0 OR running > 0)")
+    is_physical = "(kind = 'rdma' OR medium IN ('ethernet', 'infiniband'))"
+    for end_us, kind, *fields in read(NIC, _PORTS, "kind, device, port", is_physical):
+        port = PortStep(*fields)
+        if kind == "rdma":
+            ports[end_us, port.node].append(port)
+        else:
+            io_mbps[end_us, port.node] += port.mbps or 0
+    for family in (DISK, LUSTRE):
+        for end_us, node, mbps, tick_s in read(family, _STORAGE, ", ".join(family.device_keys), "true"):
+            io_mbps[end_us, node] += mbps
+            io_ticks_s[end_us, node] = tick_s
+    for job in jobs:
+        job.ports = [port for node in job.busy_cores for port in ports.get((job.end_us, node), ())]
+        job.io_mbps = {node: io_mbps.get((job.end_us, node), 0) for node in job.busy_cores}
+        job.io_tick_s = max(io_ticks_s.get((job.end_us, node), 0) for node in job.busy_cores)
+
+
+def _mark_requests(jobs: Sequence[JobStep], read: _Read) -> None:
+    if servers := [job for job in jobs if job.is_server]:
+        busy = read(INFERENCE, "node, max(tick_s)", "server", "(waiting > 0 OR running > 0)")
         for job in servers:
             job.has_requests = any(
                 node in job.busy_cores and abs(end_us - job.end_us) <= tick_s * MICRO
-                for end_us, node, tick_s in asked
+                for end_us, node, tick_s in busy
             )
-    _mark_suspended([job for step in jobs.values() for job in step.values()], history)
-    for end_us in sorted(nodes):
-        for job in jobs[end_us].values():
-            job.ports = [port for node in job.busy_cores for port in ports.get((end_us, node), ())]
-            job.io_mbps = {node: io_mbps.get((end_us, node), 0) for node in job.busy_cores}
-            job.io_tick_s = max(io_ticks_s.get((end_us, node), 0) for node in job.busy_cores)
-        yield Step(end_us, list(jobs[end_us].values()), nodes[end_us])
 
 
-def _mark_suspended(jobs: Collection[JobStep], history: History) -> None:
+def _mark_suspended(jobs: Sequence[JobStep], history: History) -> None:
     """A suspended job uses no CPU. So a record that is out of date cannot hide a job that runs again."""
     stopped = [job for job in jobs if all((cores or 0) < _STOPPED_CORES for cores in job.busy_cores.values())]
     suspended = history.suspended_jobs(sorted({job.end_us for job in stopped})) if stopped else set()

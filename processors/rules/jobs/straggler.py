@@ -38,7 +38,7 @@ def judge_stragglers(context: JobContext, step_s: float) -> Verdicts:
     pace, suspicions, start_us = context.state.pace, context.state.suspicions, context.step.end_us - STEP_US
     slowed_pct = None
     if traffic_mbps is not None:
-        pace.take(start_us, traffic_mbps, is_usual=not suspicions)
+        pace.add_step(start_us, traffic_mbps, is_usual=not suspicions)
         slowed_pct = pace.slowed_pct()
     if slowed_pct is not None and slowed_pct >= context.limits.straggler_pct:
         start_us = pace.slow_since_us(context.limits.straggler_pct)
@@ -49,15 +49,15 @@ def judge_stragglers(context: JobContext, step_s: float) -> Verdicts:
         by_node[laggard.node].append(laggard)
     for node, laggards in by_node.items():
         finding = _finding(context, laggards, slowed_pct)
-        suspicions.setdefault(node, Suspicion(finding, start_us)).take(finding)
+        suspicions.setdefault(node, Suspicion(finding, start_us)).add_finding(finding)
     if not suspicions:
         _learn_loads(context)
     verdicts: dict[str, Finding | None] = {}
     for node, suspicion in list(suspicions.items()):
         if node in context.missing_nodes:
             continue
-        most_s = max(context.limits.straggler_s, context.limits.resolve_after_s, step_s)
-        suspicion.score_s = min(suspicion.score_s + (step_s if node in by_node else -step_s), most_s)
+        max_score_s = max(context.limits.straggler_s, context.limits.resolve_after_s, step_s)
+        suspicion.score_s = min(suspicion.score_s + (step_s if node in by_node else -step_s), max_score_s)
         suspicion.is_firing |= suspicion.score_s >= context.limits.straggler_s
         if suspicion.score_s <= 0:
             verdicts[f"{context.subject} {node}"] = None
@@ -73,11 +73,12 @@ def _works_throughout(context: JobContext, traffic_mbps: float | None) -> bool:
     are_in_step = traffic_mbps is None or not context.is_flat(traffic_mbps)
     state.is_paused = len(cards) < 2 or not are_in_step or not all(map(context.is_working, cards))
     if state.is_paused and not was_paused:
-        state.pace.take_back()
+        state.pace.drop_last_step()
     return not (state.is_paused or was_paused)
 
 
 def _traffic_mbps(context: JobContext) -> float | None:
+    """The mean traffic of the cards' links, or of the ports if those links carry none. None if unknown."""
     rates = [card.nvlink_mbps for card in context.used_cards if card.nvlink_mbps is not None]
     if context.is_flat(max(rates, default=0)) and len(context.state.nodes) > 1:
         if used := [port.mbps or 0 for port in context.step.ports if port.key in context.state.ports]:
@@ -102,17 +103,14 @@ def _finding(context: JobContext, laggards: list[Laggard], slowed_pct: float | N
         how = f"{first.how}, and {len(laggards) - 1} more on that node lag too"
         first = first._replace(culprit="node", device=None, how=how)
     cause = "no cause shows" if first.cause == "unknown" else f"likely cause: {first.cause}"
+    effect = f"runs {slowed_pct:.0f}% slower" if slowed_pct else "has a straggler"
+    evidence = first.figures | {"culprit": first.culprit, "cause": first.cause}
     return context.finding(
         "warning",
-        f"{f'runs {slowed_pct:.0f}% slower' if slowed_pct else 'has a straggler'}: {first.how}; {cause}",
+        f"{effect}: {first.how}; {cause}",
         f"Restart the job without {first.node}, then {actions[first.cause]}",
         node=first.node,
         device=first.device,
-        evidence=first.figures
-        | {
-            "culprit": first.culprit,
-            "cause": first.cause,
-            "job_slowed_pct": slowed_pct and round(slowed_pct, 1),
-        },
+        evidence=evidence | {"job_slowed_pct": slowed_pct and round(slowed_pct, 1)},
         gist=first.cause,
     )

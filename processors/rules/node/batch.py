@@ -15,24 +15,25 @@ from rackpulse.sinks.tables.arrays import Ints, Mask, to_codes, to_numpy, to_pyt
 
 
 class GroupBatch:
-    """One rule group's rows. `place` is the position of a sample in the batch."""
+    """One rule group's rows in a batch. A sample is known by its index in the batch."""
 
     def __init__(
         self, group: RuleGroup, rows: pa.Table | None, follows: Mask, limits: AlertThresholds
     ) -> None:
-        """`follows` marks each place whose sample is the next tick of the one before it."""
+        """`follows` marks each sample that is the next tick of the one before it."""
         samples, self.group, self.has_rows = len(follows), group, bool(rows)
         self.is_routine = np.ones(samples, np.bool_)
-        """False where a rule's trigger holds, or the layout may differ from that of the place before."""
+        """False where a rule's trigger holds, or the layout may differ from that of the sample before."""
         self.layouts = [""] * samples
-        """The values of the group's watched columns, as one text."""
+        """For each sample, its *layout*: the values of the group's watched columns, as one text."""
         self._is_selected, self._counts = [False] * samples, [0] * samples
         self._converted: dict[int, list[Row]] = {}
         if not rows:
             return
-        self._places, self._nodes, self._rows = to_numpy(rows["place"]), rows["node"], group.derive(rows)
-        self._order = np.argsort(self._places, kind="stable")
-        counts = np.bincount(self._places, minlength=samples)
+        self._sample_of_row, self._nodes = to_numpy(rows["sample_index"]), rows["node"]
+        self._rows = group.derive(rows)
+        self._order = np.argsort(self._sample_of_row, kind="stable")
+        counts = np.bincount(self._sample_of_row, minlength=samples)
         self._counts = counts.tolist()
         watched = [rows[name] for name in group.watched_columns]
         if watched and "interval_us" in group.columns:  # It is NULL in the first reading after a boot.
@@ -43,44 +44,44 @@ class GroupBatch:
         self.is_routine = ~has_changed | (counts == 0 if group.family.is_slow else False)
         if masks := list(group.masks(self._rows, limits)):
             is_selected = np.zeros(samples, np.bool_)
-            is_selected[self._places[to_numpy(reduce(pc.or_kleene, masks))]] = True
+            is_selected[self._sample_of_row[to_numpy(reduce(pc.or_kleene, masks))]] = True
             self.is_routine &= ~is_selected
             self._is_selected = is_selected.tolist()
 
     def _differs(self, columns: Sequence[pa.ChunkedArray], counts: Ints) -> Mask:
-        """Whether each place's rows differ from those of the place before, in number or in these columns."""
+        """Whether each sample's rows differ from those of the one before, in number or in these columns."""
         differs: Mask = np.diff(counts, prepend=0) != 0
         earlier = np.empty_like(self._order)
         earlier[self._order] = self._order[np.arange(len(self._order)) - np.repeat(counts, counts)]
         for codes in map(to_codes, columns):
-            differs[self._places[codes != codes[earlier]]] = True
+            differs[self._sample_of_row[codes != codes[earlier]]] = True
         return differs
 
     def _layouts(self, columns: Sequence[pa.ChunkedArray], counts: Ints, has_changed: Mask) -> list[str]:
         rows = self._order[np.repeat(has_changed, counts)]
         texts = [column.take(rows).cast(pa.string()) for column in columns]
         each = whole(pc.binary_join_element_wise(*texts, " ", null_handling="replace"))
-        by_place = pa.ListArray.from_arrays(np.append(0, np.cumsum(counts[has_changed])), each)
-        layouts: list[str] = to_python(pc.binary_join(by_place, "\n"))
+        by_sample = pa.ListArray.from_arrays(np.append(0, np.cumsum(counts[has_changed])), each)
+        layouts: list[str] = to_python(pc.binary_join(by_sample, "\n"))
         return list(map(layouts.__getitem__, (np.cumsum(has_changed) - 1).tolist()))
 
-    def has_rows_at(self, place: int) -> bool:
-        return self._counts[place] > 0
+    def has_rows_at(self, index: int) -> bool:
+        return self._counts[index] > 0
 
-    def has_new_layout(self, place: int, state: NodeState) -> bool:
+    def has_new_layout(self, index: int, state: NodeState) -> bool:
         group = self.group
-        return bool(group.watched_columns) and state.layouts.get(group.family.name) != self.layouts[place]
+        return bool(group.watched_columns) and state.layouts.get(group.family.name) != self.layouts[index]
 
     def has_open_episode(self, state: NodeState) -> bool:
         return bool(state.episodes.open) and not state.episodes.open.keys().isdisjoint(self.group.names)
 
-    def is_triggered(self, place: int, state: NodeState) -> bool:
-        return self._is_selected[place] or self.has_open_episode(state) or self.has_new_layout(place, state)
+    def is_triggered(self, index: int, state: NodeState) -> bool:
+        return self._is_selected[index] or self.has_open_episode(state) or self.has_new_layout(index, state)
 
     def preload(self, runs: Sequence[range], states: Sequence[NodeState | None]) -> None:
         """Convert the rows that will probably be needed in one go, which is far cheaper than node by node.
 
-        Only the first place of each run is not routine. `states` has the state of each run's node.
+        Only the first sample of each run is not routine. `states` has the state of each run's node.
         """
         if not self.has_rows:
             return
@@ -89,14 +90,13 @@ class GroupBatch:
             if not state or self.is_triggered(run.start, state):
                 is_lasting = state and (self._is_selected[run.start] or self.has_open_episode(state))
                 is_wanted[run.start : run.stop if is_lasting else run.start + 1] = True
-        self._convert(is_wanted[self._places])
+        self._convert(is_wanted[self._sample_of_row])
 
-    def rows_at(self, place: int, node: str) -> list[Row]:
-        if (
-            self._counts[place] and place not in self._converted
-        ):  # Its later rows will probably be needed too.
-            self._convert(to_numpy(pc.equal(self._nodes, node)) & (self._places >= place))
-        return self._converted.get(place, [])
+    def rows_at(self, index: int, node: str) -> list[Row]:
+        if self._counts[index] and index not in self._converted:
+            # The node's later rows will probably be needed too.
+            self._convert(to_numpy(pc.equal(self._nodes, node)) & (self._sample_of_row >= index))
+        return self._converted.get(index, [])
 
     def _convert(self, is_wanted: Mask) -> None:
         if not len(numbers := np.flatnonzero(is_wanted)):
@@ -105,6 +105,6 @@ class GroupBatch:
         columns = map(to_python, self._rows.select(names).take(numbers).columns)
         rows = (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
         converted: dict[int, list[Row]] = {}
-        for place, row in zip(self._places[numbers].tolist(), rows, strict=True):
-            converted.setdefault(place, []).append(row)
+        for index, row in zip(self._sample_of_row[numbers].tolist(), rows, strict=True):
+            converted.setdefault(index, []).append(row)
         self._converted |= converted

@@ -68,18 +68,15 @@ class NodeContext:
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` follows the node's name. Without a `job_id`, the finding affects all jobs on the node."""
-        defaults: dict[str, Any] = {
-            "jobs": (more["job_id"],) if more.get("job_id") else self.state.jobs,
-            "clear_s": self.limits.resolve_after_s,
-        }
-        fields = defaults | more
+        more.setdefault("jobs", (more["job_id"],) if more.get("job_id") else self.state.jobs)
+        more.setdefault("clear_s", self.limits.resolve_after_s)
         if self.is_snapshot:
-            fields["hold_s"] = 0
+            more["hold_s"] = 0
         return Finding(
             severity=severity,
             summary=f"{self.name} {what}",
             action=action,
             node=self.name,
             origin=self.state.origin,
-            **fields,
+            **more,
         )

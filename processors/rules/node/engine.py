@@ -6,7 +6,6 @@ its own and in stream order, so the alerts are the same wherever the stream is c
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -38,26 +37,6 @@ _GAP_US = 30 * MICRO
 """A silence of two ticks plus this long restarts every hold time."""
 
 
-class _Samples(NamedTuple):
-    """By place."""
-
-    ts_us: list[int]
-    follows: Mask
-    """Whether the place before has the same node's previous tick."""
-
-    @classmethod
-    def of(cls, states: Sequence[object], envelopes: pa.Table) -> "_Samples":
-        ts_us, tick_ms = to_numpy(envelopes["ts"]), to_numpy(envelopes["tick_ms"])
-        alike = [
-            np.fromiter(map(id, states), int),
-            tick_ms,
-            *map(to_codes, envelopes.select(["node", "origin"])),
-        ]
-        follows = np.zeros(len(ts_us), np.bool_)
-        follows[1:] = (np.diff(ts_us) == tick_ms[1:] * 1000) & ~np.diff(alike).any(axis=0)
-        return cls(ts_us.tolist(), follows)
-
-
 class NodeRules:
     def __init__(self, settings: AlertSettings, groups: Sequence[RuleGroup] = BUILT_IN_RULES) -> None:
         """Raises `RackpulseError` for a bad rule, silence or expectation. Later errors go to `failures`."""
@@ -71,14 +50,14 @@ class NodeRules:
             read_selection(entry.nodes, f"expected entry {number}")
         of_rows = {name: rule for name, rule in settings.custom_rules.items() if not rule.needs_history}
         custom = [custom_rule_group(name, rule) for name, rule in of_rows.items()]
-        for group in self._groups:  # A rule that was failing may have been mended or removed.
+        for group in self._groups:  # A rule that was failing may have been fixed or removed.
             self.failures.clear(group.task)
         self._settings, self._groups = settings, [*self._built_in, *custom]
         self._limits, self._expected = settings.thresholds, settings.expected
         self._forget_after_us = self._limits.forget_after_days * 86_400 * MICRO
         self._names = {*RULES, *of_rows}
-        shaping = msgspec.json.encode([self._limits, self._expected, of_rows])
-        self._digest = hashlib.sha256(shaping).hexdigest()[:16]
+        encoded = msgspec.json.encode([self._limits, self._expected, of_rows])
+        self._settings_digest = hashlib.sha256(encoded).hexdigest()[:16]
 
     def adopt(self, settings: AlertSettings, responses: Responses) -> None:
         """Use these from now on. Call `respond` for all nodes before the next `check`."""
@@ -106,30 +85,28 @@ class NodeRules:
     def check(
         self,
         states: Sequence[dict[str, NodeState]],
-        envelopes: pa.Table,
+        samples: pa.Table,
         readings: Mapping[Family, pa.Table],
         events: Mapping[int, Sequence[Row]],
         *,
         returns: Collection[int] = (),
         with_imported: bool = False,
     ) -> Iterator[tuple[int, Revision]]:
-        """Each new revision, with the place among the envelopes of the sample that caused it.
+        """Yield each new revision, with the index in `samples` of the sample that caused it.
 
-        Readings have that `place` as a column; `states` and `events` are indexed by it.
-        `returns` has the places at which a node comes back from another stream, so that its state is stale.
+        `readings` have that index as the column `sample_index`, and `states` and `events` are indexed by it.
+        `returns` has the samples at which a node comes back from another stream, with a stale state.
         """
-        samples = _Samples.of(states, envelopes)
-        batches = []
-        for group in self._groups:
-            if self.failures.is_due(group.task):  # A group that keeps failing is paused.
-                batches += self._prepare(group, readings.get(group.family), samples.follows)
-        # A routine sample is the next of the same node, and has nothing new for any rule.
-        is_routine = samples.follows.copy()
+        times_us, follows = to_numpy(samples["ts"]).tolist(), _follows(states, samples)
+        batches = list(self._prepare(readings, follows))
+        # A routine sample is the next tick of the same node, and has nothing new for any rule.
+        is_routine = follows.copy()
         is_routine[[*events, *returns]] = False
         for batch in batches:
             is_routine &= batch.is_routine
+        # Each run is a sample that is not routine, and the routine ones after it.
         firsts = np.flatnonzero(~is_routine)
-        first_rows = envelopes.select(["node", "tick_ms", "origin"]).take(firsts)
+        first_rows = samples.select(["node", "tick_ms", "origin"]).take(firsts)
         nodes, ticks_ms, origins = (to_python(column) for column in first_rows.columns)
         runs = list(map(range, firsts.tolist(), [*firsts[1:].tolist(), len(states)]))
         before = [states[run.start].get(node) for run, node in zip(runs, nodes, strict=True)]
@@ -137,29 +114,30 @@ class NodeRules:
         for run, node, tick_ms, origin in zip(runs, nodes, ticks_ms, origins, strict=True):
             if origin == "imported" and not with_imported:  # Nothing would ever resolve its alerts.
                 continue
-            for place in run:
-                ts_us, state = samples.ts_us[place], states[place].get(node)
-                if not state or place in returns or ts_us - state.ts_us > self._forget_after_us:
-                    state = states[place][node] = _fresh_state(state, ts_us)
+            for index in run:
+                ts_us, state = times_us[index], states[index].get(node)
+                if not state or index in returns or ts_us - state.ts_us > self._forget_after_us:
+                    state = states[index][node] = _fresh_state(state, ts_us)
                     state.last_action = self._responses.actions.last_number
                 context = self._context(node, state, ts_us, tick_ms, origin)
                 try:
-                    revisions = self._judge_sample(context, batches, place, events.get(place, ()))
+                    revisions = self._judge_sample(context, batches, index, events.get(index, ()))
                 except Exception as error:
                     self.failures.report_once("keep the node rules' alerts up to date", error)
                 else:
-                    yield from ((place, one) for one in revisions)
+                    yield from ((index, one) for one in revisions)
                 if not state.episodes.open and not state.episodes.ended:  # The rest would change nothing.
-                    state.ts_us = samples.ts_us[run[-1]]
+                    state.ts_us = times_us[run[-1]]
                     break
 
-    def _prepare(self, group: RuleGroup, rows: pa.Table | None, follows: Mask) -> list[GroupBatch]:
-        """The group's batch, or none if that fails: given no rows, its rules would miss every device."""
-        try:
-            return [GroupBatch(group, rows, follows, self._limits)]
-        except Exception as error:
-            self.failures.report(group.task, error)
-            return []
+    def _prepare(self, readings: Mapping[Family, pa.Table], follows: Mask) -> Iterator[GroupBatch]:
+        """A group whose batch fails is left out: given no rows, its rules would find all devices gone."""
+        for group in self._groups:
+            if self.failures.is_due(group.task):  # A group that keeps failing is paused.
+                try:
+                    yield GroupBatch(group, readings.get(group.family), follows, self._limits)
+                except Exception as error:
+                    self.failures.report(group.task, error)
 
     def _preload(self, batch: GroupBatch, runs: Sequence[range], before: Sequence[NodeState | None]) -> bool:
         try:
@@ -172,13 +150,13 @@ class NodeRules:
         return True
 
     def _judge_sample(
-        self, context: NodeContext, batches: Sequence[GroupBatch], place: int, events: Sequence[Row]
+        self, context: NodeContext, batches: Sequence[GroupBatch], index: int, events: Sequence[Row]
     ) -> list[Revision]:
         episodes = context.state.episodes
-        if any(batch.has_rows_at(place) for batch in batches):
+        if any(batch.has_rows_at(index) for batch in batches):
             for batch in batches:
                 try:
-                    self._judge(context, batch, place)
+                    self._judge_group(context, batch, index)
                 except Exception as error:
                     self.failures.report_once(f"prepare to {batch.group.task}", error)
         for event in events:
@@ -193,14 +171,14 @@ class NodeRules:
         align_advice(episodes)
         return episodes.take_revisions(context.ts_us, self._responses)
 
-    def _judge(self, context: NodeContext, batch: GroupBatch, place: int) -> None:
+    def _judge_group(self, context: NodeContext, batch: GroupBatch, index: int) -> None:
         group, state = batch.group, context.state
-        if group.family.is_slow and not batch.has_rows_at(place):
+        if group.family.is_slow and not batch.has_rows_at(index):
             return
-        if context.is_changed or batch.is_triggered(place, state):
-            if batch.has_new_layout(place, state):
-                state.layouts[group.family.name] = batch.layouts[place]
-            rows = batch.rows_at(place, context.name)
+        if context.is_changed or batch.is_triggered(index, state):
+            if batch.has_new_layout(index, state):
+                state.layouts[group.family.name] = batch.layouts[index]
+            rows = batch.rows_at(index, context.name)
             group.remember(context, rows)
             for rule in group.rules:
                 try:
@@ -214,12 +192,21 @@ class NodeRules:
         follows_gap = not 0 <= ts_us - state.ts_us <= _GAP_US + 2000 * max(tick_ms, state.tick_ms)
         if follows_gap:
             state.episodes.interrupt(ts_us)
-        if has_new_settings := state.settings_digest != self._digest:
-            state.settings_digest = self._digest
+        if has_new_settings := state.settings_digest != self._settings_digest:
+            state.settings_digest = self._settings_digest
             state.episodes.close(lambda rule, _: rule not in self._names, ts_us, "its rule was removed")
         state.ts_us, state.tick_ms, state.origin = ts_us, tick_ms, origin
         is_snapshot = follows_gap and origin == "imported"
         return NodeContext(node, state, ts_us, self._limits, self._expected, is_snapshot, has_new_settings)
+
+
+def _follows(states: Sequence[object], samples: pa.Table) -> Mask:
+    """Whether each sample is the next tick of the one before it, from the same node and partition."""
+    ts_us, tick_ms = to_numpy(samples["ts"]), to_numpy(samples["tick_ms"])
+    alike = [np.fromiter(map(id, states), int), tick_ms, *map(to_codes, samples.select(["node", "origin"]))]
+    follows = np.zeros(len(ts_us), np.bool_)
+    follows[1:] = (np.diff(ts_us) == tick_ms[1:] * 1000) & ~np.diff(alike).any(axis=0)
+    return follows
 
 
 def _fresh_state(state: NodeState | None, ts_us: int) -> NodeState:

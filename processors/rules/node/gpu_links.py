@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from rackpulse.model.gpus import pcie
 from rackpulse.model.gpus.remedies import RESEAT, RESET_ALL, RESET_LATER
 from rackpulse.model.gpus.vendors import is_amd, link_name
-from rackpulse.model.readings.base import Severity
 from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STARTING
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import listed
@@ -38,16 +36,16 @@ def _pcie_narrow(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     for row in rows:
         if row["pcie_width"] is None:
             continue
-        most = context.best(context.state.cards[row["uuid"]].pcie_lanes, row["pcie_width"])
+        best_lanes = context.best(context.state.cards[row["uuid"]].pcie_lanes, row["pcie_width"])
         episode = context.state.episodes.get("pcie_narrow", row["uuid"])
         if not pcie.is_narrow(row):
             verdicts[row["uuid"]] = None
         elif pcie.is_working(row) or (episode and episode.is_firing):  # An idle card may switch lanes off.
-            verdicts[row["uuid"]] = _narrow_link(context, row, rows, most)
+            verdicts[row["uuid"]] = _narrow_link(context, row, rows, best_lanes)
     return verdicts
 
 
-def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], most_lanes: int) -> Finding | None:
+def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], best_lanes: int) -> Finding | None:
     """NVML's top width may ignore a narrower slot, so a warning needs another sign that more lanes exist."""
     lanes, top = row["pcie_width"], row["pcie_width_top"]
     expected = [entry.pcie_width for entry in context.expected() if entry.pcie_width]
@@ -55,7 +53,7 @@ def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], most_lanes
         return None
     episode = context.state.episodes.get("pcie_narrow", row["uuid"])
     was_fault = bool(episode and episode.is_firing and episode.finding.severity == "warning")
-    is_fault = was_fault or bool(expected) or lanes < most_lanes or pcie.is_only_narrow_one(row, rows)
+    is_fault = was_fault or bool(expected) or lanes < best_lanes or pcie.is_only_narrow_one(row, rows)
     return card_finding(
         context,
         row,
@@ -101,26 +99,22 @@ def _nvlink_down(context: NodeContext, row: Row) -> Finding | None:
         f"{up} of its {usual} {link_name(row['uuid'])}s are up",
         RESET_ALL,
         evidence={f"{links}_up": up, f"{links}_before": usual},
-        hold_s=context.limits.narrow_link_s
-        if up
-        else context.limits.boot_s,  # All links retrain after a reset.
+        # All links retrain after a reset, so allow time for a boot if none is up.
+        hold_s=context.limits.narrow_link_s if up else context.limits.boot_s,
     )
 
 
 def _pcie_limits(context: NodeContext, row: Row) -> dict[str, Limit]:
     generation, lanes = row["pcie_gen_top"] or 5, row["pcie_width_top"] or 16
     gt_per_s = _PCIE_GT_PER_S.get(generation, 2**generation)
-    return {
-        "pcie_replays": Limit("warning", math.ceil(context.limits.pcie_replays_per_gt * gt_per_s * lanes))
-    }
+    max_replays = math.ceil(context.limits.pcie_replays_per_gt * gt_per_s * lanes)
+    return {"pcie_replays": Limit("warning", max_replays)}
 
 
 def _nvlink_limits(context: NodeContext, row: Row) -> dict[str, Limit]:
     crc = Limit("critical", context.limits.nvlink_crc_errors_per_s * 60, below="warning")
-    fatal, noise = Limit("critical"), Limit("warning")
-    return (
-        {"nvlink_crc_errors": crc} | dict.fromkeys(_NVLINK_FATAL, fatal) | dict.fromkeys(_NVLINK_NOISE, noise)
-    )
+    fatal = dict.fromkeys(_NVLINK_FATAL, Limit("critical"))
+    return {"nvlink_crc_errors": crc} | fatal | dict.fromkeys(_NVLINK_NOISE, Limit("warning"))
 
 
 def _growth_rule(
@@ -130,21 +124,15 @@ def _growth_rule(
     action: str,
     *more_columns: str,
 ) -> NodeRule:
-    def describe(
-        context: NodeContext, row: Row, severity: Severity, words: str, evidence: dict[str, Any]
-    ) -> Finding:
-        return card_finding(context, row, severity, words, action, evidence=evidence)
-
     def judge(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         verdicts: dict[str, Finding | None] = {}
         for row in rows:
-            limits = limits_of(context, row)
-            verdicts |= judge_growth(context, name, row["uuid"], row, limits, partial(describe, context, row))
+            describe = partial(card_finding, context, row, action=action)
+            verdicts |= judge_growth(context, name, row["uuid"], row, limits_of(context, row), describe)
         return verdicts
 
-    return NodeRule(
-        name, judge, [*growth_columns(counters), "interval_us", *more_columns], has_grown(*counters)
-    )
+    columns = [*growth_columns(counters), "interval_us", *more_columns]
+    return NodeRule(name, judge, columns, when=has_grown(*counters))
 
 
 LINK_RULES = [

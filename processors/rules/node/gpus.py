@@ -26,6 +26,7 @@ _SHORTEST_RESET_US = 5 * MICRO
 _FLICKER_S = 20
 """A hot card slows down, cools and speeds up again within seconds. Shorter breaks count as one episode."""
 _HALVED_BY_HEAT = HARDWARE_SLOWDOWN | 0x40
+"""0x40 is NVML's hardware thermal slowdown. Either of the two at least halves the clock."""
 _REMAPS = ("remap_failed", "remap_pending", "retirement_pending")
 
 
@@ -91,10 +92,9 @@ def _needs_reset(context: NodeContext, row: Row) -> Finding | None:
         demand = recovery("reset")
     if not demand:
         return None
-    what, evidence = f"the driver asks for: {demand.asked}", {"recovery_action": demand.asked}
-    return card_finding(
-        context, row, demand.severity, what, demand.remedy, evidence=evidence, gist=demand.asked
-    )
+    asked = demand.asked
+    what, evidence = f"the driver asks for: {asked}", {"recovery_action": asked}
+    return card_finding(context, row, demand.severity, what, demand.remedy, evidence=evidence, gist=asked)
 
 
 def _thermal(context: NodeContext, row: Row) -> Finding | None:
@@ -142,11 +142,8 @@ def _power_brake(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         "flicker_s": context.limits.power_brake_s / 2,  # Two brief pulls must not add up to the hold.
     }
     if len(braked) == 1:
-        return {
-            "": card_finding(
-                context, slowest, "critical", f"{cause} slows it{_clock(slowest)}", action, **more
-            )
-        }
+        what = f"{cause} slows it{_clock(slowest)}"
+        return {"": card_finding(context, slowest, "critical", what, action, **more)}
     what = f"has a power fault: {cause} slows {len(braked)} of its {len(rows)} GPUs{_clock(slowest)}"
     return {"": context.finding("critical", what, action, **more)}
 
@@ -178,9 +175,8 @@ def _lost(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         what = f"{names}: off the bus"
     else:
         what = f"shows {len(rows)} of its {counted(usual, 'GPU')}" + (f"; missing: {names}" if names else "")
-        more["hold_s"] = (
-            limits.gpu_missing_s if rows else limits.boot_s
-        )  # After a boot, the driver may load late.
+        # After a boot, the driver may load late.
+        more["hold_s"] = limits.gpu_missing_s if rows else limits.boot_s
     return {"": context.finding("critical", what, REBOOT, **more)}
 
 

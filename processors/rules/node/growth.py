@@ -1,7 +1,7 @@
 """Judges error counters by how much they grew within a window of time."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import Severity
@@ -13,10 +13,10 @@ from rackpulse.processors.rules.node.context import NodeContext
 
 
 class Limit(NamedTuple):
-    """Growth of more than `most` within `window_s` has the severity `above`. Less growth has `below`."""
+    """More than `max_growth` within `window_s` has the severity `above`. Less growth has `below`."""
 
     above: Severity
-    most: float = 0
+    max_growth: float = 0
     window_s: float = 60
     below: Severity | None = None
 
@@ -31,15 +31,15 @@ def judge_growth(
     subject: str,
     row: Row,
     limits: Mapping[str, Limit],
-    describe: Callable[[Severity, str, dict[str, Any]], Finding],
+    describe: Callable[..., Finding],
 ) -> dict[str, Finding | None]:
-    """`describe` makes the finding from its severity, the growth in words, and the evidence."""
+    """`describe` makes the finding from its severity, the growth in words, and the keyword `evidence`."""
     increases = dict(context.earlier(rule, subject).get("increases", {}))
     severities: list[Severity] = []
     for name, limit in limits.items():
         if growth := row[f"{name}_growth"]:
             recent = context.tally(f"{subject} {name}", growth, limit.window_s, row["interval_us"])
-            severity = limit.above if recent > limit.most else limit.below
+            severity = limit.above if recent > limit.max_growth else limit.below
             if severity or name in increases:
                 amount = increases[name] + growth if name in increases else max(growth, round(recent))
                 increases[name] = min(amount, INT64_MAX)
@@ -56,11 +56,11 @@ def judge_growth(
         "increases": increases,
         "totals": {name: row[f"{name}_total"] for name in increases},
         "limits": {
-            name: f"{limits[name].most:g} in {duration_s(limits[name].window_s)}"
+            name: f"{limits[name].max_growth:g} in {duration_s(limits[name].window_s)}"
             for name in increases
-            if limits[name].most
+            if limits[name].max_growth
         },
     }
-    finding = describe(most_severe(*severities), words, evidence)
+    finding = describe(most_severe(*severities), words, evidence=evidence)
     finding.gist, finding.clear_s = ",".join(increases), context.limits.quiet_after_s
     return {subject: finding}

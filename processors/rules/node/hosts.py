@@ -22,29 +22,26 @@ _DISK_MARGIN_PCT = 2
 """A disk must fall this far below the threshold to be healthy again."""
 _LEAVES_WITHIN_US = 3_000_000
 """When an OOM kill ends a job, the job's cgroup is gone within this time."""
-_MOST_LEFT = 16
+_LEFT_JOBS_KEPT = 16
 
 
 def _nvml_stalled(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
-    for row in rows:
-        if row["source"] != "gpu":
-            continue
-        # The source also says "failed" for one lost card. If other cards are read, the driver itself works.
-        if row["state"] != "stalled" and (row["state"] != "failed" or context.state.layouts.get("gpu")):
-            return {"": None}
-        reason = row["reason"] or row["state"]
-        has_amd = "amdgpu" in reason or any(map(is_amd, context.state.cards))
-        through, fault = ("", "the cause") if has_amd else (" through NVML", "an Xid")
-        return {
-            "": context.finding(
-                "critical",
-                f"cannot read its GPUs{through} ({reason})",
-                f"Look for {fault} in the kernel log; drain and reboot the node if it lasts.",
-                evidence={"state": row["state"], "reason": row["reason"]},
-                hold_s=context.limits.nvml_stalled_s,
-            )
-        }
-    return {}
+    if not (row := next((row for row in rows if row["source"] == "gpu"), None)):
+        return {}
+    # The source also says "failed" for one lost card. If other cards are read, the driver itself works.
+    if row["state"] != "stalled" and (row["state"] != "failed" or context.state.layouts.get("gpu")):
+        return {"": None}
+    reason = row["reason"] or row["state"]
+    has_amd = "amdgpu" in reason or any(map(is_amd, context.state.cards))
+    through, fault = ("", "the cause") if has_amd else (" through NVML", "an Xid")
+    finding = context.finding(
+        "critical",
+        f"cannot read its GPUs{through} ({reason})",
+        f"Look for {fault} in the kernel log; drain and reboot the node if it lasts.",
+        evidence={"state": row["state"], "reason": row["reason"]},
+        hold_s=context.limits.nvml_stalled_s,
+    )
+    return {"": finding}
 
 
 def _remember_sources(context: NodeContext, rows: Sequence[Row]) -> None:
@@ -60,11 +57,11 @@ def _disk_full(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         if (space_pct := space_used_pct(row)) is None:
             continue
         mount, inodes_pct = row["mount"], inodes_used_pct(row)
-        least_pct = context.limits.disk_full_pct - _DISK_MARGIN_PCT * bool(
-            context.earlier("disk_full", mount)
-        )
+        margin_pct = _DISK_MARGIN_PCT if context.earlier("disk_full", mount) else 0
         verdicts[mount] = None
-        if (fullest_pct := full_pct(row)) is not None and fullest_pct >= least_pct:
+        if (
+            fullest_pct := full_pct(row)
+        ) is not None and fullest_pct >= context.limits.disk_full_pct - margin_pct:
             what = f"{int(space_pct)}% full, with {size(row['free_bytes'])} left"
             if inodes_pct and inodes_pct > space_pct:
                 what = f"{int(inodes_pct)}% of its inodes are used"
@@ -104,18 +101,17 @@ def _oom_kill(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     victims, jobs = counted(max(on_host, sum(by_job.values())), "process"), (*by_job, *ended)
     whose = f" (job {listed(list(by_job))})" if by_job else ""
     when = f", just as job {listed(ended)} ended" if ended else ""
-    return {
-        "": context.finding(
-            "warning",
-            f"killed {victims} for lack of memory{whose}{when}",
-            "Ask for more memory, or use less." if jobs else "See in the kernel log what took the memory.",
-            job_id=jobs[0] if len(jobs) == 1 else None,
-            jobs=jobs,
-            evidence={"kills": on_host, "kills_by_job": by_job} | ({"ended_jobs": ended} if ended else {}),
-            clear_s=context.limits.quiet_after_s,
-            is_momentary=True,
-        )
-    }
+    finding = context.finding(
+        "warning",
+        f"killed {victims} for lack of memory{whose}{when}",
+        "Ask for more memory, or use less." if jobs else "See in the kernel log what took the memory.",
+        job_id=jobs[0] if len(jobs) == 1 else None,
+        jobs=jobs,
+        evidence={"kills": on_host, "kills_by_job": by_job} | ({"ended_jobs": ended} if ended else {}),
+        clear_s=context.limits.quiet_after_s,
+        is_momentary=True,
+    )
+    return {"": finding}
 
 
 def _left_with_kill(context: NodeContext) -> list[str]:
@@ -130,39 +126,23 @@ def _remember_jobs(context: NodeContext, rows: Sequence[Row]) -> None:
     state, present = context.state, dict.fromkeys(row["job_id"] for row in rows)
     if tuple(present) != state.jobs:
         left = state.left_jobs | dict.fromkeys(state.jobs, context.ts_us)
-        state.left_jobs = dict(
-            [(job, ts_us) for job, ts_us in left.items() if job not in present][-_MOST_LEFT:]
-        )
-        state.jobs = tuple(present)
+        gone = [(job, ts_us) for job, ts_us in left.items() if job not in present]
+        state.jobs, state.left_jobs = tuple(present), dict(gone[-_LEFT_JOBS_KEPT:])
 
 
 _OOM_KILL = NodeRule("oom_kill", _oom_kill, ["oom_kills_growth"], when=has_grown("oom_kills"))
+_NVML_STALLED = NodeRule(
+    "nvml_stalled", _nvml_stalled, ["reason"], when=is_one_of("state", "stalled", "failed")
+)
+_DISK_FULL = NodeRule(
+    "disk_full",
+    _disk_full,
+    ["mount", *FULLNESS_COLUMNS],
+    when=is_at_least("full_pct", lambda limits: limits.disk_full_pct),
+)
 HOST_RULES = [
-    RuleGroup(
-        SOURCE,
-        [
-            NodeRule(
-                "nvml_stalled",
-                _nvml_stalled,
-                ["reason"],
-                when=is_one_of("state", "stalled", "failed"),
-            )
-        ],
-        identity=["source", "state"],
-        remember=_remember_sources,
-    ),
+    RuleGroup(SOURCE, [_NVML_STALLED], identity=["source", "state"], remember=_remember_sources),
     RuleGroup(JOB_USAGE, [_OOM_KILL], identity=["job_id"], remember=_remember_jobs),
     RuleGroup(CPU, [_OOM_KILL]),
-    RuleGroup(
-        FILESYSTEM,
-        [
-            NodeRule(
-                "disk_full",
-                _disk_full,
-                ["mount", *FULLNESS_COLUMNS],
-                when=is_at_least("full_pct", lambda limits: limits.disk_full_pct),
-            )
-        ],
-        derive=computed("full_pct", FULLNESS_COLUMNS, full_pct),
-    ),
+    RuleGroup(FILESYSTEM, [_DISK_FULL], derive=computed("full_pct", FULLNESS_COLUMNS, full_pct)),
 ]

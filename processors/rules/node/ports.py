@@ -37,9 +37,8 @@ def _limits(limits: AlertThresholds) -> dict[str, Limit]:
     symbols = Limit("critical", limits.symbol_errors_per_h, window_s=3600, below="info")
     packets = Limit("warning", limits.bad_packets_per_s * 60, below="info")
     return {
-        **dict.fromkeys(
-            ["local_link_integrity_errors", "excessive_buffer_overrun_errors"], Limit("critical")
-        ),
+        "local_link_integrity_errors": Limit("critical"),
+        "excessive_buffer_overrun_errors": Limit("critical"),
         **dict.fromkeys(["symbol_errors", "rx_pcs_symbol_err_phy"], symbols),
         "link_error_recovery": Limit("warning", limits.link_recoveries_per_min, below="info"),
         **dict.fromkeys(["port_rcv_errors", "rx_crc_errors_phy", "rx_errors", "tx_errors"], packets),
@@ -95,7 +94,7 @@ def _down(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
             continue
         verdicts[_subject(row)] = None
         if (context.best(port.up, int(is_up)) or _expectation(context, row)) and not is_up:
-            action = "Drain the node, then " + CHECK_CABLE
+            action = _ERROR_ACTIONS["critical"]
             if row["state"] in ("INIT", "ARMED"):
                 action = "The link is up but not configured: check the subnet manager."
             states = ", ".join(filter(None, [row["state"], row["phys_state"]]))
@@ -165,16 +164,16 @@ def _flapping(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         if falls:
             recent = round(context.tally(f"{subject} falls", falls, _FLAP_WINDOW_S))
             times = "once" if recent == 1 else counted(recent, "time")
-            is_flapping = recent >= context.limits.port_flaps
+            severity: Severity = "critical" if recent >= context.limits.port_flaps else "warning"
             outage = context.state.episodes.get("port_down", subject)
-            if outage and outage.is_firing and not is_flapping:  # The port's return ends that outage.
+            if outage and outage.is_firing and severity == "warning":  # The port's return ends that outage.
                 continue
             verdicts[subject] = _finding(
                 context,
                 row,
-                "critical" if is_flapping else "warning",
+                severity,
                 f"the link went down and came back {times} in 12 h",
-                _ERROR_ACTIONS["critical" if is_flapping else "warning"],
+                _ERROR_ACTIONS[severity],
                 evidence={"falls": recent, "link_downed_total": row["link_downed_total"]},
                 clear_s=context.limits.quiet_after_s,
             )
@@ -184,9 +183,8 @@ def _flapping(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 def _degraded(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row, port in _links(context, rows):
-        if (
-            not (rate := row["rate_mbps"]) or row["state"] not in UP_STATES
-        ):  # A down port's rate is a placeholder.
+        # A down port's rate is a placeholder.
+        if not (rate := row["rate_mbps"]) or row["state"] not in UP_STATES:
             continue
         usual, why = context.best(port.rate_mbps, rate), "it had"
         if (entry := _expectation(context, row)) and entry.rate_gbps:
@@ -215,13 +213,13 @@ def _errors(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         return _finding(context, row, severity, words, action, evidence=evidence)
 
     verdicts: dict[str, Finding | None] = {}
+    limits = _limits(context.limits)
     for row in rows:
         # A link that is down or training counts noise, and a bond repeats the errors of its ports.
-        if _is_down(row) or row["medium"] in ("virtual", "loopback"):
-            continue
-        verdicts |= judge_growth(
-            context, "port_errors", _subject(row), row, _limits(context.limits), partial(describe, row)
-        )
+        if not _is_down(row) and row["medium"] not in ("virtual", "loopback"):
+            verdicts |= judge_growth(
+                context, "port_errors", _subject(row), row, limits, partial(describe, row)
+            )
     return verdicts
 
 
@@ -230,10 +228,9 @@ def _saturated(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     verdicts: dict[str, Finding | None] = {}
     for row in rows:
         full = [name for name in (row["saturated"] or "").split(",") if name in LINK_ERRORS]
-        verdicts[_subject(row)] = None
+        verdicts[_subject(row)], port = None, context.state.ports.get(_subject(row))
         if full:
             # The store has no increase for the reading that fills a counter.
-            port = context.state.ports.get(_subject(row))
             is_new = port is not None and port.full is not None and not set(full) <= set(port.full)
             verdicts[_subject(row)] = _finding(
                 context,
@@ -244,7 +241,7 @@ def _saturated(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
                 evidence={"saturated": full},
                 gist=",".join(full),
             )
-        if port := context.state.ports.get(_subject(row)):
+        if port:
             port.full = full
     return verdicts
 

@@ -64,9 +64,8 @@ class RuleGroup:
 
     @cached_property
     def watched_columns(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.identity, *(name for rule in self.rules for name in rule.on_change)])
-        )
+        on_change = (name for rule in self.rules for name in rule.on_change)
+        return list(dict.fromkeys([*self.identity, *on_change]))
 
     @cached_property
     def columns(self) -> list[str]:

@@ -19,9 +19,9 @@ class GpuHistory(msgspec.Struct):
     nvlinks: Best = msgspec.field(default_factory=Best)
     pcie_lanes: Best = msgspec.field(default_factory=Best)
     remap_xid: int | None = None
-    """The Xid that told of a pending or failed row remap."""
+    """The Xid that reported a pending or failed row remap."""
     new_ecc_errors: int = 0
-    """The uncorrected errors that we saw it make, and that no reset has cleared."""
+    """The uncorrected errors since the card was first seen that no reset has cleared."""
 
 
 class PortHistory(msgspec.Struct):

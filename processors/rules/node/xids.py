@@ -25,7 +25,7 @@ from rackpulse.processors.rules.node.context import NodeContext
 _HARDWARE, _APPLICATION = "xid", "xid_application"
 _CASCADE_S = 30
 """An Xid that comes within this time of another counts as its consequence."""
-_MOST_LISTED = 32
+_MAX_LISTED = 32
 
 
 def take_xid(context: NodeContext, event: Row) -> None:
@@ -46,7 +46,7 @@ def take_xid(context: NodeContext, event: Row) -> None:
     evidence = _with_event(earlier or _first(event), event, place)
     if episode and episode.finding.severity == "info" and severity != "info":  # Name the harmful one instead.
         evidence |= _named(event)
-    action = event["action"] if not episode or _is_graver(event, episode) else episode.finding.action
+    action = event["action"] if not episode or _is_more_severe(event, episode) else episode.finding.action
     # The kernel's log reaches back before the agent's start. Do not blame today's jobs for old Xids.
     is_recent = context.seconds_since(ts_us) <= _CASCADE_S + context.state.tick_ms / 1000
     card = context.state.cards.get(event["uuid"])
@@ -74,7 +74,7 @@ def take_xid(context: NodeContext, event: Row) -> None:
     episodes.observe(rule, {subject: finding}, max(ts_us, episode.last_found_us) if episode else ts_us)
 
 
-def _is_graver(event: Row, episode: Episode) -> bool:
+def _is_more_severe(event: Row, episode: Episode) -> bool:
     """Whether the event has a higher severity than the incident, or the same and a stronger remedy."""
 
     def rank(severity: Severity, action: str) -> tuple[int, int]:
@@ -95,8 +95,8 @@ def _incident_of(context: NodeContext, event: Row, place: str, severity: Severit
             return place, incidents[place]
         for subject, episode in incidents.items():
             is_involved = place in episode.finding.evidence["places"] or follows(episode.started_us)
-            # Otherwise a card with a mild fault would be named for another's grave one.
-            if is_involved and not _is_graver(event, episode):
+            # A more severe event starts its own incident, or a card with a mild fault would be blamed for it.
+            if is_involved and not _is_more_severe(event, episode):
                 return subject, episode
         return None
 
@@ -127,13 +127,13 @@ def _with_event(evidence: dict[str, Any], event: Row, place: str) -> dict[str, A
     counts, from_nvml, name = dict(evidence["counts"]), list(evidence["from_nvml"]), event_name(event)
     if event["id"] in from_nvml:  # The kernel's log repeats an Xid that NVML has reported.
         from_nvml.remove(event["id"])
-    elif name in counts or len(counts) < _MOST_LISTED:
+    elif name in counts or len(counts) < _MAX_LISTED:
         counts[name] = counts.get(name, 0) + 1
         from_nvml += [event["id"]] * (event["witness"] == FROM_NVML)
     return evidence | {
         "counts": counts,
-        "from_nvml": from_nvml[-_MOST_LISTED:],
-        "places": list(dict.fromkeys([*evidence["places"], place]))[:_MOST_LISTED],
+        "from_nvml": from_nvml[-_MAX_LISTED:],
+        "places": list(dict.fromkeys([*evidence["places"], place]))[:_MAX_LISTED],
         **({} if evidence["pid"] else {"pid": event["pid"], "process": event["process"]}),
     }
 

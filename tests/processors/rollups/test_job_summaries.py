@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from rackpulse.processors.rollups import job_summaries
+from rackpulse.processors.rollups import summariser
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
@@ -106,11 +106,11 @@ def summarised(store):
 
 
 def test_a_job_that_fails_keeps_no_other_out_and_is_tried_again(store, monkeypatch):
-    real, summaries = job_summaries.summarise_run, JobSummaries(store)
+    real, summaries = summariser.summarise_run, JobSummaries(store)
     ingest(store, *(told(n, str(n), "COMPLETED", ended=n) for n in range(1, 6)))
     with monkeypatch.context() as patches:
         patches.setattr(
-            job_summaries, "summarise_run", lambda job, *more: {}[0] if job == "3" else real(job, *more)
+            summariser, "summarise_run", lambda job, *more: {}[0] if job == "3" else real(job, *more)
         )
         with pytest.raises(RackpulseError, match="job 3 fails with KeyError"):
             summaries.catch_up()

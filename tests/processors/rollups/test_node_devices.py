@@ -48,7 +48,7 @@ def sum_up(store):
 
 
 def test_the_view_is_the_same_after_each_round_and_goes_on_with_new_samples(store, monkeypatch):
-    monkeypatch.setattr(node_devices, "MOST_FILES", 1)
+    monkeypatch.setattr(node_devices, "MAX_FILES", 1)
     fill(store)
     assert query(store, QUERY) == EXPECTED
     assert sum_up(store) == 3

@@ -17,8 +17,8 @@ from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, Par
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.status import flow, spools
-from rackpulse.processors.status.contents import read_checkpoint_status
 from rackpulse.processors.status.report import examine
+from rackpulse.processors.status.store import read_checkpoint_status
 from rackpulse.stream import lag
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool.queue import Spool

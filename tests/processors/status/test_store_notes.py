@@ -2,8 +2,8 @@ import shutil
 
 from rackpulse.config.retention import RetentionSettings
 from rackpulse.config.settings import Settings
-from rackpulse.processors.copies import join_store
 from rackpulse.processors.status.report import examine
+from rackpulse.processors.store_copies import join_store
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.retention import declaring_retention
 from tests.support.samples import ingest, sample

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rackpulse.config.settings import Settings
 from rackpulse.model import ALERTS_TOPIC, decode_alert, encode
-from rackpulse.processors import copies
+from rackpulse.processors import store_copies
 from rackpulse.processors.opening import open_processor
 from rackpulse.sinks.storage.folder_copies import inode_of, stands_by
 from rackpulse.sinks.storage.location import LOCATION_KEY, read_location, save_location
@@ -38,7 +38,7 @@ def copy_of(folder, target, flags="-a"):
 
 def forget_location(folder):
     """As version 1 leaves a store."""
-    for name in (LOCATION_KEY, f"{copies.PROCESSORS_LOCK}.lock"):
+    for name in (LOCATION_KEY, f"{store_copies.PROCESSORS_LOCK}.lock"):
         (folder / name).unlink()
 
 
@@ -276,18 +276,18 @@ async def test_members_without_a_lock_are_the_folders_own_if_they_store_into_it(
     async with open_kafka_stream(broker.access, group, 1) as member:
         await joined(member)
         threading.Timer(2, (folder / "1.msgpack").touch).start()
-        async with copies.join_store(store, store.identity().id, broker.access) as location:
+        async with store_copies.join_store(store, store.identity().id, broker.access) as location:
             assert (location.group, location.is_standby) == (group, False)
 
 
 async def test_a_copy_publishes_only_while_the_original_has_no_processor(
     broker, store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(copies, "CHECK_EVERY_S", 0.1)
-    monkeypatch.setattr(copies, "TAKE_OVER_AFTER_S", 0.5)
+    monkeypatch.setattr(store_copies, "CHECK_EVERY_S", 0.1)
+    monkeypatch.setattr(store_copies, "TAKE_OVER_AFTER_S", 0.5)
     monkeypatch.setattr(groups, "DEAD_AFTER_S", 0)
     store_id, access = store.identity().id, broker.access
-    async with copies.join_store(store, store_id, access) as original:
+    async with store_copies.join_store(store, store_id, access) as original:
         copy = Store(copy_of(store.folder, tmp_path / "copy"))
 
     async def publish_once(text, *, is_standby):
@@ -295,9 +295,9 @@ async def test_a_copy_publishes_only_while_the_original_has_no_processor(
         await stream.publish([Outgoing(ALERTS_TOPIC, b"key", text)])
 
     async with (
-        copies.join_store(copy, store_id, access) as location,
+        store_copies.join_store(copy, store_id, access) as location,
         open_kafka_stream(access, location.group, 1) as plain,
-        copies.standing_by(plain, copy, store_id, location, access) as stream,
+        store_copies.standing_by(plain, copy, store_id, location, access) as stream,
     ):
         await publish_once(b"before", is_standby=False)
         async with open_kafka_stream(access, original.group, 1) as member:

@@ -4,9 +4,8 @@ Each node's window ends at its own latest sample, so neither a wrong clock nor a
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-import msgspec
 import pyarrow as pa
 
 from rackpulse.config.alerts import AlertThresholds, CustomRule
@@ -15,16 +14,10 @@ from rackpulse.model.readings import MICRO
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.processors.ingest.summary import LastSample
-from rackpulse.processors.rules.conditions import (
-    aggregates_in,
-    describe_match,
-    one_expression,
-    refusing,
-    require_boolean,
-)
+from rackpulse.processors.rules import conditions
 from rackpulse.processors.rules.episodes import Episodes, Finding
+from rackpulse.processors.rules.evaluator import shared_evaluator
 from rackpulse.processors.rules.history import StoredHistory
-from rackpulse.processors.rules.node.evaluator import shared_evaluator
 from rackpulse.sinks.engine import identifier, shared_engine
 from rackpulse.sinks.tables.schemas.catalogue import LOGS, raw_schema
 from rackpulse.sinks.views.queries import view_over
@@ -48,18 +41,18 @@ class WindowRule:
         self._window_s = rule.window_s or max(limits.quiet_after_s, 1)
         self._ran_us = -math.inf
         self._judged_us: dict[str, int] = {}
-        with refusing(name):
+        with conditions.refusing(name):
             self._readings, self._query = self._parse()
             empty = scan_files("", raw_schema(self._family) if self._family else LOGS.schema)
             with shared_engine().cursor() as cursor:
                 # Offer every column, so that DuckDB can suggest one for a misspelt name.
                 rows = cursor.sql(view_over(self._family, empty) if self._family else empty).to_arrow_table()
-            require_boolean(self._evaluate(rows)["holds"])
+            conditions.require_boolean(self._evaluate(rows)["holds"])
 
     def _parse(self) -> tuple[list[str], str]:
         """Return the names of the values that an alert shows, and the query that judges each device."""
-        condition = one_expression(self._rule.condition)
-        readings = {call: call for call in aggregates_in(condition)}
+        condition = conditions.one_expression(self._rule.condition)
+        readings = {call: call for call in conditions.aggregates_in(condition)}
         if bool(readings) != bool(self._rule.window_s):
             raise ValueError("an aggregate, such as avg(temp_c) or count(*), and a window_s need each other")
         matches = "" if readings else f"FILTER (TRY({condition}))"
@@ -98,14 +91,14 @@ class WindowRule:
             if sample.ts_us != self._judged_us.get(node)
         }
         # A node without log lines has no bad ones. A device without readings cannot be judged.
-        verdicts: dict[str, Finding | None] = (
-            {} if self._family else {_subject([node]): None for node in windows}
-        )
+        verdicts: dict[str, Finding | None] = {}
+        if not self._family:
+            verdicts = {conditions.subject_of([node]): None for node in windows}
         for nodes in self._batches(windows):
             rows = self._read(history, {node: windows[node] for node in nodes})
             for row in self._evaluate(rows).to_pylist() if rows else ():
                 if row["holds"] is not None:
-                    subject = _subject([row[key] for key in ("node", *self._keys)])
+                    subject = conditions.subject_of([row[key] for key in ("node", *self._keys)])
                     verdicts[subject] = self._finding(row, samples[row["node"]]) if row["holds"] else None
         episodes.observe(self.name, verdicts, now_us)
         self._judged_us |= {node: samples[node].ts_us for node in windows}
@@ -134,11 +127,11 @@ class WindowRule:
 
     def _read(self, history: StoredHistory, windows: Mapping[str, _Window]) -> pa.Table:
         starts_us, ends_us = map(list, zip(*windows.values(), strict=True))
-        rows = history.rows(LOGS, min(starts_us), max(ends_us))
+        span_us = min(starts_us), max(ends_us)
         if family := self._family:
-            rows = view_over(
-                family, history.raw_rows(family, min(starts_us), max(ends_us)), self._columns | {"origin"}
-            )
+            rows = view_over(family, history.raw_rows(family, *span_us), self._columns | {"origin"})
+        else:
+            rows = history.rows(LOGS, *span_us)
         query = f"""SELECT stored.* FROM ({rows}) AS stored
             JOIN (SELECT unnest(?) AS node, unnest(?) AS since_us, unnest(?) AS until_us) USING (node)
             WHERE epoch_us(ts) >= since_us AND epoch_us(ts) < until_us AND origin != 'imported'"""
@@ -147,7 +140,7 @@ class WindowRule:
     def _finding(self, row: Row, sample: LastSample) -> Finding:
         readings = {name: row[f"reading_{index}"] for index, name in enumerate(self._readings)}
         keys, job_id = {key: row[key] for key in self._keys}, row.get("last_job_id")
-        what, fields = describe_match(self._rule, keys, row.get("last_device"), readings)
+        what, fields = conditions.describe_match(self._rule, keys, row.get("last_device"), readings)
         fields["evidence"]["last_row_at"] = to_datetime(row["last_row_us"]).isoformat()
         return Finding(
             summary=f"{row['node']} {what}",
@@ -159,7 +152,3 @@ class WindowRule:
             forget_s=max(self._limits.quiet_after_s, 2 * self._window_s),
             **fields,
         )
-
-
-def _subject(keys: Sequence[object]) -> str:
-    return msgspec.json.encode(keys).decode()

@@ -12,7 +12,7 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.config.watching import SettingsWatcher
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.failures import Failures
-from rackpulse.processors.records import read_records, save_record
+from rackpulse.processors.processor_records import read_records, save_record
 from rackpulse.processors.rules.cluster.engine import ClusterRules
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.responses import Responses
@@ -39,13 +39,14 @@ class _Record(msgspec.Struct):
 
 
 class Reloader:
-    """Its methods block and raise no errors. After one, `inputs` stay as they were."""
+    """`refresh` blocks. Its errors go to `failures`, and `inputs` keep what it could not read anew."""
 
     def __init__(self, store: Store, settings: AlertSettings, watcher: SettingsWatcher | None = None) -> None:
         self.inputs = RuleInputs(settings, Responses(settings.silences))
         self.failures = Failures()
         self._store, self._watcher, self._settings = store, watcher, settings
         self._running: list[_Record] = []
+        """The records of all running processors, ours included."""
         self._saved: object = None
         self._compared_s, self._differs_since_s = -math.inf, math.inf
 
@@ -60,7 +61,7 @@ class Reloader:
         actions = self.inputs.responses.actions
         with self.failures.containing("read the silences and repairs"), self._store.errors():
             actions = action_log(self._store.storage).read()
-        # With every processor's silences, one that has an older file cannot undo any.
+        # All processors' silences apply, so that one with an older settings file cannot undo any.
         all_settings = [self._settings, *(one.settings for one in self._running)]
         silences = list(dict.fromkeys(silence for one in all_settings for silence in one.silences))
         self.inputs = RuleInputs(self._settings, Responses(silences, actions))
@@ -69,10 +70,11 @@ class Reloader:
         settings = watcher.load().alerts
         if settings != self._settings:
             NodeRules(settings), ClusterRules(settings)  # They raise for a bad rule.
-            log.info("Reloaded %s", _differing([settings, self._settings]))
+            log.info("Reloaded %s", _differing_keys([settings, self._settings]))
             self._settings = settings
 
     def _compare(self, partitions: Sequence[Partition]) -> None:
+        """Share our settings, and raise if another processor's have been different for too long."""
         storage, self._compared_s = self._store.storage, time.monotonic()
         ours = _Record(socket.gethostname(), self._settings)
         # After a rebalance, our partition's former owner may have been the last to write.
@@ -83,11 +85,11 @@ class Reloader:
         others = [one for one in self._running if one.settings != self._settings and partitions]
         self._differs_since_s = min(self._differs_since_s, self._compared_s) if others else math.inf
         if self._compared_s - self._differs_since_s >= TOLERATED_S:
-            keys = _differing([self._settings, *(one.settings for one in others)])
+            keys = _differing_keys([self._settings, *(one.settings for one in others)])
             hosts = listed(sorted({one.host for one in others}))
             raise RackpulseError(f"on {ours.host}, {keys} is not the same as on {hosts}")
 
 
-def _differing(all_settings: Sequence[AlertSettings]) -> str:
+def _differing_keys(all_settings: Sequence[AlertSettings]) -> str:
     first, *others = (settings.by_key() for settings in all_settings)
     return listed([key for key in first if any(other[key] != first[key] for other in others)])

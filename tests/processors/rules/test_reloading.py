@@ -12,9 +12,10 @@ from rackpulse.config.loading import load_settings
 from rackpulse.config.watching import SettingsWatcher
 from rackpulse.model import ALERTS_TOPIC, decode_alert
 from rackpulse.operations.actor import Actor
-from rackpulse.processors import reloading, service
+from rackpulse.processors import service
 from rackpulse.processors.opening import open_processor
-from rackpulse.processors.reloading import Reloader
+from rackpulse.processors.rules import reloading
+from rackpulse.processors.rules.reloading import Reloader
 from rackpulse.stream.interface import Partition
 from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import wait_until

@@ -73,6 +73,7 @@ def store_figures(
 
 
 def _repeated(read: Callable[[], Iterator[StatusFigure]]) -> Iterator[StatusFigure]:
+    """Read the figures again if a query meets a damaged file, which the views then leave out."""
     yield from repeated_after_damage(lambda: list(read()))()
 
 
@@ -95,14 +96,11 @@ def _node_figures(
         cluster = present(connection, list_nodes(connection), now)
         events = select(connection, _EVENTS, since=now - RECENT, until=now + RECENT)
     yield StatusFigure(measures.NODES, len(cluster.nodes))
-    yield from _silence(cluster, waits, now)
+    yield from _silent_figures(cluster, waits, now)
     # The event is stored once, under the second agent's alias. The clash lasts while that alias is sending.
     sending = {node["node"] for node in cluster.nodes if not is_stale(node["seen_at"], node["tick_s"], now)}
-    clashing = [
-        one["node"]
-        for one in events
-        if one["kind"] == NAME_CLASH and (one["is_recent"] or one["node"] in sending)
-    ]
+    clashes = [one for one in events if one["kind"] == NAME_CLASH]
+    clashing = [one["node"] for one in clashes if one["is_recent"] or one["node"] in sending]
     clashing += stored.nodes_in_two_partitions(now)
     action = "Give each agent its own --node."
     yield _figure_of_nodes(measures.CLASHING, clashing, "a second agent under one name", action)
@@ -111,7 +109,9 @@ def _node_figures(
     yield _figure_of_nodes(measures.OVERFLOWING, overflowing, "too many devices", action)
 
 
-def _silence(cluster: Cluster, waits: Mapping[str, timedelta], now: datetime) -> Iterator[StatusFigure]:
+def _silent_figures(
+    cluster: Cluster, waits: Mapping[str, timedelta], now: datetime
+) -> Iterator[StatusFigure]:
     def is_waiting(node: Row) -> bool:
         could_reach = node["seen_at"] + waits.get(node["node"], timedelta())
         return could_reach >= cluster.as_of or not is_stale(could_reach, node["tick_s"], cluster.as_of)

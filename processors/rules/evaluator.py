@@ -70,8 +70,8 @@ class Evaluator:
 
 
 @cache
-def shared_evaluator(_user: str = "node rules") -> Evaluator:
-    """Each user has a child of its own, so that a slow window does not hold up the node rules."""
+def shared_evaluator(_caller: str = "node rules") -> Evaluator:
+    """Each caller has a child of its own, so that a slow window rule does not hold up the node rules."""
     evaluator = Evaluator()
     atexit.register(evaluator.close)
     return evaluator

@@ -37,10 +37,10 @@ from rackpulse.system.logs import log
 PROCESSORS_LOCK = "processors"
 """Every running processor of the store holds it."""
 _START_LOCK = "start"
-_LEAVES_WITHIN_S = 150
+_LEAVES_GROUP_WITHIN_S = 150
 CHECK_EVERY_S = 5
 TAKE_OVER_AFTER_S = 300
-"""This is longer than a restart of the original's processors takes."""
+"""A standby waits this long for the original's processors, which is longer than their restart takes."""
 
 
 @asynccontextmanager
@@ -103,7 +103,7 @@ async def _serves_another_folder(groups: Groups, group: str, store: Store) -> bo
         return files() != before or store.locks.has_holders(PROCESSORS_LOCK)
 
     # A processor that is cut off from its bucket loses its lease before it leaves the group.
-    deadline_s = time.monotonic() + _LEAVES_WITHIN_S * store.storage.is_remote
+    deadline_s = time.monotonic() + _LEAVES_GROUP_WITHIN_S * store.storage.is_remote
     while await groups.have_live_members([group], are_ours) and not are_ours():
         if time.monotonic() >= deadline_s:
             return True
@@ -167,9 +167,9 @@ class _Standby:
             if is_running:
                 seen_at_s = time.monotonic()
             if is_running or time.monotonic() - seen_at_s >= TAKE_OVER_AFTER_S:
-                await asyncio.to_thread(self._set, is_standby=is_running)
+                await asyncio.to_thread(self._set_role, is_standby=is_running)
 
-    def _set(self, *, is_standby: bool) -> None:
+    def _set_role(self, *, is_standby: bool) -> None:
         if is_standby != self._location.is_standby:
             self._location = replace(self._location, is_standby=is_standby)
             self._log_role()

@@ -1,6 +1,7 @@
-"""What a running processor tells the others. Its record is under a partition that it owns.
+"""Small JSON records in the store, by which each running processor shares its failures and its settings.
 
-So when it stops or dies, the partition's next owner replaces or deletes the record.
+A record is named after a partition that its processor owns. So when that processor stops or dies, the
+partition's next owner replaces or deletes the record.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ T = TypeVar("T")
 
 
 def save_record(storage: Storage, prefix: str, partitions: Sequence[Partition], record: object) -> None:
-    """With None, the processor has no record."""
+    """Replace all records of these partitions with this one, or only delete them if it is None."""
     ours = [f"{prefix}/{partition.id}.json" for partition in partitions]
     if record is not None and ours:
         put_json(storage, ours.pop(0), record)
