@@ -9,7 +9,7 @@ from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, GPU, NIC, Family
 from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR, NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.model.packed import Block, PackedSamples, with_only_devices
 from rackpulse.model.readings import MICRO
-from rackpulse.processors.ingest.baselines import FORGET_AFTER_MESSAGES
+from rackpulse.processors.ingest.baselines import FORGET_AFTER_SAMPLES
 from rackpulse.processors.ingest.devices import Devices, Key, keys_in_order
 
 _SPOOLS_KEPT = 16
@@ -60,7 +60,7 @@ class Admission(msgspec.Struct):
     def drop_excess_devices(self, message: PackedSamples, devices: Sequence[Devices]) -> bool:
         """Remove the readings of new devices that are over the limit, and say whether there were any."""
         self.samples += message.ticks
-        if self.samples > FORGET_AFTER_MESSAGES:
+        if self.samples > FORGET_AFTER_SAMPLES:
             self.samples, self.overflowed = message.ticks, []
         blocks, has_excess = [], False
         for block, its in zip(message.blocks, devices, strict=True):

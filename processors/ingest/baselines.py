@@ -11,7 +11,7 @@ from rackpulse.model.packed import NOT_MEASURED
 from rackpulse.processors.ingest.devices import id_of
 from rackpulse.sinks.tables.arrays import Ints, Mask, to_arrow, to_numpy
 
-FORGET_AFTER_MESSAGES = 86_400
+FORGET_AFTER_SAMPLES = 86_400
 """A device's baseline expires once this many of its node's samples have come without it."""
 MAX_ABSENT_DEVICES, MAX_ENDED_JOBS = 4096, 256
 """How many baselines a node keeps for devices or jobs that its latest sample did not have."""
@@ -86,9 +86,9 @@ class Baselines:
         latest_number = np.zeros(nodes.max() + 1, np.int64)
         np.maximum.at(latest_number, nodes, rows[:, MESSAGE_NUMBER])
         absent_for = latest_number[nodes] - rows[:, MESSAGE_NUMBER]
-        is_kept = absent_for <= FORGET_AFTER_MESSAGES
+        is_kept = absent_for <= FORGET_AFTER_SAMPLES
         absent = np.flatnonzero(is_kept & (absent_for > 0))
-        groups = nodes[absent] * (FORGET_AFTER_MESSAGES + 1)
+        groups = nodes[absent] * (FORGET_AFTER_SAMPLES + 1)
         order = np.sort(groups + absent_for[absent])
         newer = np.searchsorted(order, groups + absent_for[absent]) - np.searchsorted(order, groups)
         max_absent = MAX_ENDED_JOBS if "job_id" in self._family.device_keys else MAX_ABSENT_DEVICES

@@ -57,7 +57,7 @@ class _Timeline:
         is_continued = (
             (epoch[1:] == epoch[:-1])
             & (self.clock_us[1:] > self.clock_us[:-1])
-            & (np.diff(number) <= baselines.FORGET_AFTER_MESSAGES)
+            & (np.diff(number) <= baselines.FORGET_AFTER_SAMPLES)
         )
         self._starts_run = np.append(True, ~is_continued)
         self._starts_run[self._heads] = True

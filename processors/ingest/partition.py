@@ -11,7 +11,7 @@ from rackpulse.model import DEAD_LETTERS_TOPIC, BadMessageError, DeadLetter, enc
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.packed import PackedSamples, decode_packed, without_first_ticks
 from rackpulse.processors.ingest.admission import Admission
-from rackpulse.processors.ingest.baselines import FORGET_AFTER_MESSAGES
+from rackpulse.processors.ingest.baselines import FORGET_AFTER_SAMPLES
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState
 from rackpulse.processors.ingest.devices import Devices, identify
@@ -95,7 +95,7 @@ class PartitionProcessor:
             # A resend may be cut into messages differently, so that only its first samples are repeats.
             other_stream = other_streams.get(message.node, _NOTHING_SENT)
             missing = self._sequences_of(message).missing_before(message)
-            repeats = max(-missing, other_stream.count_held(message))
+            repeats = max(-missing, other_stream.count_received(message))
             if repeats >= message.ticks:
                 continue
             if repeats:
@@ -180,10 +180,10 @@ class PartitionProcessor:
         other_streams: Mapping[str, NodeSequences],
     ) -> Accepted:
         node, sequences = message.node, self._sequences_of(message)
-        other_stream = other_streams.get(node, _NOTHING_SENT)
+        other_stream = other_streams.get(node, _NOTHING_SENT)  # `_admit` may have renamed the node.
         if has_returned := sequences.has_returned(message, other_stream):
             # The other stream has stored some of the growth since our baselines, so make them expire.
-            sequences.accepted += FORGET_AFTER_MESSAGES
+            sequences.accepted += FORGET_AFTER_SAMPLES
         first_number = sequences.accepted + 1
         sequences.accept(message, offset, other_stream)
         # Moving the node to the end keeps the one that has been silent longest first.

@@ -54,10 +54,8 @@ class _PartitionReplay:
         (stream, number), state = owner.partition, owner.state
         # This shallow copy shares the owner's nodes and baselines, but has offsets of its own.
         shared = replace(state, needed_offsets={})
-        in_order, late = (
-            Partition(f"{stream}.{kind}-{state.replays}", number) for kind in ("replay", "late")
-        )
-        self.in_order = PartitionProcessor(in_order, shared, 0)
+        self.in_order = PartitionProcessor(Partition(f"{stream}.replay-{state.replays}", number), shared, 0)
+        late = Partition(f"{stream}.late-{state.replays}", number)
         self.late = PartitionProcessor(late, PartitionState(), 0)
         self.offsets_left = range(max(state.offset, owner.furthest_stored))
         """The offsets still to replay. The stream itself will deliver the later ones."""

@@ -33,8 +33,8 @@ class NodeSequences(msgspec.Struct):
         latest = self.runs.get(_sender(message))
         return message.sequence - latest.last - 1 if latest and message.spool_id else 0
 
-    def count_held(self, message: PackedSamples) -> int:
-        """How many samples the latest range holds, from the message's first one on."""
+    def count_received(self, message: PackedSamples) -> int:
+        """How many samples have arrived here without a gap, from the message's first one on."""
         latest = self.runs.get(_sender(message))
         if latest and message.spool_id and latest.first <= message.sequence <= latest.last:
             return latest.last - message.sequence + 1
@@ -54,8 +54,9 @@ class NodeSequences(msgspec.Struct):
     def has_returned(self, message: PackedSamples, other_stream: "NodeSequences") -> bool:
         """Whether this is the node's first message here after a time in which it used the other stream."""
         was_silent = message.ts_us - self.last_ts_us > message.tick_ms * 1000
-        has_sent = self.last_ts_us < other_stream.last_ts_us != self.passed_us
-        return was_silent and has_sent and message.origin != "imported"
+        other_us = other_stream.last_ts_us
+        was_elsewhere = self.last_ts_us < other_us and other_us != self.passed_us
+        return was_silent and was_elsewhere and message.origin != "imported"
 
     def accept(self, message: PackedSamples, offset: int, other_stream: "NodeSequences") -> None:
         if (last_ts_us := message.last_ts_us) >= other_stream.last_ts_us:

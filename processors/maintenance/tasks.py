@@ -121,10 +121,8 @@ class Maintenance:
                     return
 
         self._attempt("summarise jobs", self._jobs.catch_up, while_there_is_time)
-        took_s = time.monotonic() - started_s
-        self._jobs_due_s = started_s + min(
-            max(JOBS_EVERY_S, took_s / _JOBS_TIME_FRACTION), _JOBS_AT_LEAST_EVERY_S
-        )
+        interval_s = max(JOBS_EVERY_S, (time.monotonic() - started_s) / _JOBS_TIME_FRACTION)
+        self._jobs_due_s = started_s + min(interval_s, _JOBS_AT_LEAST_EVERY_S)
 
     def _update_node_devices(self) -> None:
         if not update_node_devices(self._store, self._tables[NODE_DEVICES.name]):

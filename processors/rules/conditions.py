@@ -66,9 +66,8 @@ def _aggregate_calls(node: object) -> Iterator[object]:
 
 @cache
 def _aggregate_names() -> set[str]:
-    return set(
-        _query_value("list(function_name) FROM duckdb_functions() WHERE function_type = ?", "aggregate")
-    )
+    names = "list(function_name) FROM duckdb_functions() WHERE function_type = ?"
+    return set(_query_value(names, "aggregate"))
 
 
 def _query_value(expression: str, parameter: str) -> Any:

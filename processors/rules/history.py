@@ -81,13 +81,13 @@ class StoredHistory:
         if not self.spans(NODE_STATES):
             return set()
         rows = self.rows(NODE_STATES, now_us - CURRENT_FOR_S * MICRO, now_us + CURRENT_FOR_S * MICRO)
-        query = (
-            f"SELECT node FROM {rows} GROUP BY node HAVING regexp_matches(arg_max(scheduler_state, ts), ?)"
-        )
+        is_off = "regexp_matches(arg_max(scheduler_state, ts), ?)"
+        query = f"SELECT node FROM {rows} GROUP BY node HAVING {is_off}"
         return {node for (node,) in self.connection.execute(query, [SWITCHED_OFF]).fetchall()}
 
     def suspended_jobs(self, moments_us: list[int]) -> set[tuple[int, str]]:
         lasts_us = 2 * REPEAT_UNFINISHED_S * MICRO
+        # The files' spans are by the jobs' starts, not by `ts`, so `rows` cannot choose among them.
         records = within(self.all_rows(JOB_RECORDS), min(moments_us) - lasts_us, max(moments_us))
         query = f"""WITH records AS (SELECT job_id, state, epoch_us(ts) AS ts_us FROM {records})
             SELECT at_us, job_id FROM (SELECT unnest(?) AS at_us)

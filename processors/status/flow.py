@@ -144,9 +144,8 @@ def progress(status: CheckpointStatus, waiting: float | None, now: datetime) -> 
     if waiting is None:
         action = "See that the agents and `rackpulse process` run, and that they reach Kafka if there is one."
     else:
-        action = (
-            _CHECK_PROCESSOR if waiting else "Nothing arrives. Run `rackpulse status` on a node to see why."
-        )
+        nothing_arrives = "Nothing arrives. Run `rackpulse status` on a node to see why."
+        action = _CHECK_PROCESSOR if waiting else nothing_arrives
     return StatusFigure(measures.PROGRESS, at_s, "bad", text, action)
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from rackpulse.config.kafka import KafkaSettings
 from rackpulse.config.settings import Settings, default_store
 from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.processors.status import flow, measures
@@ -47,13 +48,8 @@ def examine(settings: Settings, now: datetime | None = None) -> StatusReport:
         figures.append(unknown(measures.WAITING, explain(error)))
 
     if settings.kafka.brokers:
-        try:
-            topic = asyncio.run(fetch_offset_ranges(brokers_of(settings.kafka)))
-            text = f"Kafka answers at {settings.kafka.brokers}"
-            figures.append(StatusFigure(measures.KAFKA_UP, 1, "ok", text))
-        except StreamUnavailableError as error:
-            action = "Check the address, the login and the brokers. Meanwhile, agents keep their samples."
-            figures.append(StatusFigure(measures.KAFKA_UP, 0, "bad", str(error), action))
+        topic, kafka_up = _read_topic(settings.kafka)
+        figures.append(kafka_up)
 
     now = now or datetime.now(UTC)
     if spool:
@@ -90,6 +86,16 @@ def _read_checkpoints(data: StoreAddress) -> CheckpointStatus | _NoStore:
         return read_checkpoint_status(data)
     except (RackpulseError, OSError) as error:
         return _NoStore(explain(error), "", is_slim)
+
+
+def _read_topic(kafka: KafkaSettings) -> tuple[flow.HeldOffsets | None, StatusFigure]:
+    """Return the topic's offsets, or None if Kafka does not answer, and the figure that says which."""
+    try:
+        topic = asyncio.run(fetch_offset_ranges(brokers_of(kafka)))
+    except StreamUnavailableError as error:
+        action = "Check the address, the login and the brokers. Meanwhile, agents keep their samples."
+        return None, StatusFigure(measures.KAFKA_UP, 0, "bad", str(error), action)
+    return topic, StatusFigure(measures.KAFKA_UP, 1, "ok", f"Kafka answers at {kafka.brokers}")
 
 
 def _kafka_lag(topic: flow.HeldOffsets | None, stored: CheckpointStatus, now: datetime) -> list[StatusFigure]:

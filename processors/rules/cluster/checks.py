@@ -131,7 +131,7 @@ class _Retest:
     def closes(self, earlier: _OpenFinding) -> bool:
         finding, check = earlier.finding, self._check
         test, device = finding.test, finding.device
-        if not check.outline.is_complete or test == "collective":  # A right result cannot undo a wrong one.
+        if not check.outline.is_complete or test == "collective":  # A collective's wrong result stands.
             return False
         if test is None:
             return (finding.node, device) in self._reached
@@ -139,19 +139,19 @@ class _Retest:
             return False
         similar = [one for one in check.findings if (one.test, one.device) == (test, device)]
 
-        def is_enough(value: float | None) -> bool:
+        def is_healthy(value: float | None) -> bool:
             return value is not None and badness(test, value) <= badness(test, finding.threshold)
 
         def is_settled(pair: tuple[str, str]) -> bool:
             one = self._pairs.get((frozenset(pair), test, device))
             is_found = any(new.node in pair or (new.pairs and set(pair) <= set(new.nodes)) for new in similar)
-            return one is not None and (is_found if one.is_slow else is_enough(one.value))
+            return one is not None and (is_found if one.is_slow else is_healthy(one.value))
 
         if finding.pairs:
             return all(map(is_settled, finding.pairs))
         if finding.node:
             figure = self._figures.get((finding.node, test, device))
-            return figure is not None and not figure.is_slow and is_enough(figure.value)
+            return figure is not None and not figure.is_slow and is_healthy(figure.value)
         retested = sum((name, test, device) in self._figures for name in finding.nodes)
         is_found = any(one.rule == finding.rule for one in similar)
-        return 2 * retested > len(finding.nodes) and (is_found or is_enough(self._usual.get((test, device))))
+        return 2 * retested > len(finding.nodes) and (is_found or is_healthy(self._usual.get((test, device))))

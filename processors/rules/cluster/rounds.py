@@ -125,12 +125,11 @@ class Rounds:
         state, limits, responses = self._rules.state, self._rules.limits, self._rules.responses
         if not state.liveness and state.dead_letters.totals is None:
             state.dead_letters.totals = {}  # In a new store, every dead letter is recent.
-        observe, partitions = partial(state.pipeline.observe, ts_us=now_us), self._last_seen.partitions
+        observe = partial(state.pipeline.observe, ts_us=now_us)
         with self.failures.containing("raise alerts about the processors"):
             observe("pipeline_backlog", processors.judge_backlogs(backlogs, limits))
-            observe(
-                "dead_letters", processors.judge_dead_letters(partitions, state.dead_letters, limits, now_us)
-            )
+            partitions, counts = self._last_seen.partitions, state.dead_letters
+            observe("dead_letters", processors.judge_dead_letters(partitions, counts, limits, now_us))
             observe("processor_error", processors.judge_failures(read_failures(self._store.storage), limits))
             observe("drain_breaker", processors.judge_breaker(responses.actions.breaker_trip))
         return state.pipeline.take_revisions(now_us, responses)

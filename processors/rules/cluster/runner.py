@@ -15,7 +15,7 @@ from rackpulse.system.worker import WorkerThread
 ROUND_EVERY_S = 10
 _ROUND_IN_BACKLOG_EVERY_S = 20
 """Rounds are rarer while ingest has a backlog, which needs the CPU more."""
-_EARLY_SHARE = 0.4
+_EARLY_FRACTION = 0.4
 """Rounds start after flushes, so one that is this near to being due does not wait for the next flush."""
 
 
@@ -33,7 +33,7 @@ class ClusterRulesRunner:
 
     def start_round_if_due(self, tasks: asyncio.TaskGroup, has_backlog: bool) -> None:
         interval_s = _ROUND_IN_BACKLOG_EVERY_S if has_backlog else ROUND_EVERY_S
-        if time.monotonic() - self._started_s >= interval_s - _EARLY_SHARE * ROUND_EVERY_S:
+        if time.monotonic() - self._started_s >= interval_s - _EARLY_FRACTION * ROUND_EVERY_S:
             self.start_round(tasks)
 
     def start_round(self, tasks: asyncio.TaskGroup) -> None:

@@ -14,6 +14,7 @@ _CLEAR_S = 20
 _WARNING_SHARE = 1 / 3
 """The warning comes after this share of `hang_s`."""
 _KNOWN_PAUSE_MARGIN = 1.5
+"""It also waits for this many times the longest pause that the job has come back from."""
 _ALIVE_AFTER_STEPS = 3
 _BUSIER_CORES, _BUSIER_FACTOR = 2, 1.25
 _ODD_POWER_FACTOR = 1.4
@@ -154,7 +155,7 @@ def _finding(
         f"{len(waiting)} of its {counted(max(used, len(context.step.cards)), 'GPU')} "
         f"{'reads' if len(waiting) == 1 else 'read'} {busy_pct:.0f}% busy at {power_w:.0f} W"
     )
-    differs = culprit.how if culprit else "no one rank differs"
+    differs = culprit.how if culprit else "no single rank stands out"
     facts += f", but {excuse}" if excuse else f", with no traffic; {differs}"
     may_hang = f"has waited for {duration_s(context.seconds_since(since_us))}, and may hang"
     inspect = "Save the ranks' stacks"

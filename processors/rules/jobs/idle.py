@@ -28,7 +28,7 @@ def judge_idle(context: JobContext) -> Verdicts:
     starts_us, reserved = [since_us[card.key] for card in idle], len(context.step.cards)
     names, idle_s = natsorted(card.name for card in idle), context.seconds_since(max(starts_us))
     what = f"has left {len(idle)} of its {counted(reserved, 'GPU')} idle for {duration_s(idle_s)}"
-    action = "Start one rank a GPU, or ask for fewer GPUs."
+    action = "Start one rank for each GPU, or ask for fewer GPUs."
     finding = context.finding(
         "warning",
         f"{what}: {listed(names, 4)}",

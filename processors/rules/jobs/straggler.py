@@ -102,7 +102,7 @@ def _finding(context: JobContext, laggards: list[Laggard], slowed_pct: float | N
     if len(laggards) > 1:
         how = f"{first.how}, and {len(laggards) - 1} more on that node lag too"
         first = first._replace(culprit="node", device=None, how=how)
-    cause = "no cause shows" if first.cause == "unknown" else f"likely cause: {first.cause}"
+    cause = "no cause was found" if first.cause == "unknown" else f"likely cause: {first.cause}"
     effect = f"runs {slowed_pct:.0f}% slower" if slowed_pct else "has a straggler"
     evidence = first.figures | {"culprit": first.culprit, "cause": first.cause}
     return context.finding(

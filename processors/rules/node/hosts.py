@@ -23,6 +23,8 @@ _DISK_MARGIN_PCT = 2
 _LEAVES_WITHIN_US = 3_000_000
 """When an OOM kill ends a job, the job's cgroup is gone within this time."""
 _LEFT_JOBS_KEPT = 16
+_MAX_KILLS = 2**40
+"""This keeps the sums of an absurd counter within what a checkpoint can store."""
 
 
 def _nvml_stalled(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
@@ -59,9 +61,8 @@ def _disk_full(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         mount, inodes_pct = row["mount"], inodes_used_pct(row)
         margin_pct = _DISK_MARGIN_PCT if context.earlier("disk_full", mount) else 0
         verdicts[mount] = None
-        if (
-            fullest_pct := full_pct(row)
-        ) is not None and fullest_pct >= context.limits.disk_full_pct - margin_pct:
+        fullest_pct = full_pct(row)
+        if fullest_pct is not None and fullest_pct >= context.limits.disk_full_pct - margin_pct:
             what = f"{int(space_pct)}% full, with {size(row['free_bytes'])} left"
             if inodes_pct and inodes_pct > space_pct:
                 what = f"{int(inodes_pct)}% of its inodes are used"
@@ -89,9 +90,12 @@ def _oom_kill(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     on_host, by_job = earlier.get("kills", 0), dict(earlier.get("kills_by_job", {}))
     for row in killed:
         if "job_id" not in row:
-            on_host, context.state.oom_kill_us = min(on_host + row["oom_kills_growth"], 2**40), context.ts_us
+            on_host, context.state.oom_kill_us = (
+                min(on_host + row["oom_kills_growth"], _MAX_KILLS),
+                context.ts_us,
+            )
         elif row["job_id"] in by_job or len(by_job) < MAX_JOBS:
-            by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], 2**40)
+            by_job[row["job_id"]] = min(by_job.get(row["job_id"], 0) + row["oom_kills_growth"], _MAX_KILLS)
     suspects = []
     if on_host > sum(by_job.values()):
         suspects = [*earlier.get("ended_jobs", ()), *_left_with_kill(context)]

@@ -152,17 +152,17 @@ def _flapping(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     """A drop counts only once the link is back, so a port that stays down raises `port_down` alone."""
     verdicts: dict[str, Finding | None] = {}
     for row, port in _links(context, rows):
-        subject, falls = _subject(row), max(row[f"{name}_growth"] or 0 for name in _DOWNS)
-        falls = max(falls, (row["carrier_changes_growth"] or 0) // 2)
+        subject, drops = _subject(row), max(row[f"{name}_growth"] or 0 for name in _DOWNS)
+        drops = max(drops, (row["carrier_changes_growth"] or 0) // 2)
         if _is_down(row):
             port.is_out = port.was_up_since_boot
             continue
         if row["interval_us"] is None or not port.was_up_since_boot:
-            falls, port.is_out = 0, False
-        falls, port.is_out = max(falls, int(port.is_out)), False
+            drops, port.is_out = 0, False
+        drops, port.is_out = max(drops, int(port.is_out)), False
         verdicts[subject] = None
-        if falls:
-            recent = round(context.tally(f"{subject} falls", falls, _FLAP_WINDOW_S))
+        if drops:
+            recent = round(context.tally(f"{subject} falls", drops, _FLAP_WINDOW_S))
             times = "once" if recent == 1 else counted(recent, "time")
             severity: Severity = "critical" if recent >= context.limits.port_flaps else "warning"
             outage = context.state.episodes.get("port_down", subject)
@@ -217,9 +217,8 @@ def _errors(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     for row in rows:
         # A link that is down or training counts noise, and a bond repeats the errors of its ports.
         if not _is_down(row) and row["medium"] not in ("virtual", "loopback"):
-            verdicts |= judge_growth(
-                context, "port_errors", _subject(row), row, limits, partial(describe, row)
-            )
+            subject = _subject(row)
+            verdicts |= judge_growth(context, "port_errors", subject, row, limits, partial(describe, row))
     return verdicts
 
 
@@ -246,7 +245,7 @@ def _saturated(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     return verdicts
 
 
-_FALLS = (*_DOWNS, "carrier_changes")
+_DROP_COUNTERS = (*_DOWNS, "carrier_changes")
 _ERRORS = tuple(_limits(AlertThresholds()))
 _LINK = ("medium", "netdev", "interval_us")
 PORT_RULES = RuleGroup(
@@ -256,8 +255,8 @@ PORT_RULES = RuleGroup(
         NodeRule(
             "port_flapping",
             _flapping,
-            [*_LINK, *growth_columns(_FALLS)],
-            when=has_grown(*_FALLS),
+            [*_LINK, *growth_columns(_DROP_COUNTERS)],
+            when=has_grown(*_DROP_COUNTERS),
             on_change=["state"],
         ),
         NodeRule("port_down", _down, [*_LINK, "phys_state"], on_change=["state"]),

@@ -165,7 +165,7 @@ def test_one_nodes_nonsense_leaves_anothers_rows_alone(store):
 
 @pytest.mark.parametrize("batch_size", [1, 100])
 def test_a_device_that_stays_away_is_forgotten_however_the_stream_is_cut(store, monkeypatch, batch_size):
-    monkeypatch.setattr(baselines, "FORGET_AFTER_MESSAGES", 2)
+    monkeypatch.setattr(baselines, "FORGET_AFTER_SAMPLES", 2)
     present = {"steady": range(6), "brief": [0, 2, 5]}
     messages = [
         sample(n, nic=[{"device": name, "tx_bytes": n} for name in present if n in present[name]])
