@@ -26,7 +26,6 @@ def test_a_short_run_loses_and_doubles_nothing(tmp_path):
     assert audit.figures["alerts due"] > 0
 
 
-@pytest.mark.long
 def test_so_does_one_on_a_bucket(tmp_path):
     some = [
         faults.kill_processor_between_two_tables,
@@ -39,7 +38,6 @@ def test_so_does_one_on_a_bucket(tmp_path):
     assert audit.figures["samples stored"] > 100
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("without", "fault", "finding"),
     [

@@ -95,7 +95,6 @@ def test_the_verdicts_hold_five_times_out_of_five(fabric, store, attempt):
     verdicts_hold(fabric, store, 1)
 
 
-@pytest.mark.long
 def test_a_fabric_that_is_slow_everywhere_is_noticed(fabric, store):
     everyone = [("check_slow_fabric", *fabric.nodes)]
     assert check(*flags(fabric, store), "--quick", "--link-gbps", RATE_MBPS / 1000)[:2] == (HEALTHY, [])

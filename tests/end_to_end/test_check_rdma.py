@@ -86,7 +86,6 @@ def test_a_slow_adapter_is_named_with_the_errors_of_its_port(programs, fabric, t
     assert list(map(median, shares.values())) == pytest.approx([1] * 6, rel=0.1)
 
 
-@pytest.mark.long
 def test_a_fabric_that_is_slow_everywhere_is_told_by_the_rate_of_its_links(programs, fabric, tmp_path):
     """In perftest's own time."""
     for node in fabric.nodes:

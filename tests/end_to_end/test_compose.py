@@ -205,7 +205,6 @@ def test_the_buckets_services_work_together(containers, services):
         stop(container)
 
 
-@pytest.mark.long
 def test_the_demo_service_runs_alone(containers):
     demo = containers.start("demo")
     [store] = containers.volume("demo-tmp").glob("rackpulse-demo-*")

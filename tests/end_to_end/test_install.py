@@ -51,7 +51,7 @@ def test_the_wheel_has_one_top_level_package(wheel):
     assert {folder for folder in folders if not folder.endswith(".dist-info")} == {"rackpulse"}
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_up_with_the_dashboard(source, wheel, clone, programs, tmp_path):
     rackpulse = install(tmp_path / "venv", "--no-deps", wheel if source == "wheel" else f"git+file://{clone}")
     # A path file adds the libraries without running their path files, so the editable install stays out.

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.costs import agent, exporter, startup
 from tests.support.programs import require
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def test_the_agent_and_node_exporter_both_read_the_whole_tree(broker, tmp_path):

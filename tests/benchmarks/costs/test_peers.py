@@ -10,7 +10,7 @@ from benchmarks.costs.remote_write import request
 from benchmarks.costs.series import to_series
 from tests.support.programs import require
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

@@ -140,7 +140,6 @@ def test_the_page_names_every_metric_and_its_rules_use_no_others():
     assert set(re.findall(r"rackpulse_(\w+)", PAGE)) <= names
 
 
-@pytest.mark.long
 def test_the_endpoint_follows_a_real_pipeline_and_outlives_it(broker, programs, tmp_path):
     require("promtool")
     kafka, data, spool = ["--kafka", broker.address], tmp_path / "store", tmp_path / "spool"
