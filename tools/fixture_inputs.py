@@ -11,8 +11,9 @@ from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
 from rackpulse.model.metrics import Counter, Gauge
-from rackpulse.model.readings import MICRO, Reading
+from rackpulse.model.readings.base import Reading
 from rackpulse.model.timestamps import microseconds
+from rackpulse.model.units import MICRO
 
 TICKS, STORED_TICKS, TICK_S = 9, 7, 20
 START = datetime(2026, 3, 1, 11, 59, tzinfo=UTC)

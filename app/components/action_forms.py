@@ -16,7 +16,7 @@ from rackpulse.model.actions import Silence, silence_of
 from rackpulse.model.hostlists import fold
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.selections import read_selection
-from rackpulse.operations.actor import MOST_CHARACTERS, Actor
+from rackpulse.operations.actor import MAX_REASON_CHARACTERS, Actor
 from rackpulse.presentation.periods import parse_span
 from rackpulse.system.errors import RackpulseError
 
@@ -110,7 +110,7 @@ def _show_form(form: Form, origin: Origin) -> None:
         st.caption(form.hint)
         for label, options in form.choices:
             st.selectbox(label, list(options), key=f"{key} {label}")
-        st.text_input(form.text_label, key=f"{key} text", max_chars=MOST_CHARACTERS)
+        st.text_input(form.text_label, key=f"{key} text", max_chars=MAX_REASON_CHARACTERS)
         if not current_viewer().subject:  # A token does not say who holds it.
             st.text_input("Your name", st.session_state.get(_NAME, ""), key=f"{key} name", max_chars=64)
         st.form_submit_button("Confirm", type="primary", on_click=_send, args=[form, origin, key])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert, Sample, decode_alert, encode
 from rackpulse.model.catalogue import Family
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import PartitionState

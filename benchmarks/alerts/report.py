@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from benchmarks.alerts.scenarios import START_US
 from benchmarks.alerts.scoring import Episode, Outcome
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
-LEAST_RECALL = LEAST_PRECISION = 0.98
-LEAST_RIGHT_CULPRITS = 0.9
-MOST_DELAY_S = 180
-MOST_MEDIAN_HANG_DELAY_S = 60
+MIN_RECALL = MIN_PRECISION = 0.98
+MIN_RIGHT_CULPRITS = 0.9
+MAX_DELAY_S = 180
+MAX_MEDIAN_HANG_DELAY_S = 60
 _ROW = "{:<24}{:>7}{:>8}{:>11}{:>9}{:>10}{:>9}"
 
 
@@ -74,18 +74,18 @@ def mistakes(outcome: Outcome) -> Iterator[str]:
 def missed_targets(outcomes: Sequence[Outcome]) -> Iterator[str]:
     figures = figures_of(outcomes)
     for name, figure, least in [
-        ("recall", figures.recall, LEAST_RECALL),
+        ("recall", figures.recall, MIN_RECALL),
         # Alone, the healthy cluster has no true alert, so that a single warning would make it 0.
-        ("precision", figures.precision if figures.faults else None, LEAST_PRECISION),
-        ("the share of right culprits", figures.right_culprits, LEAST_RIGHT_CULPRITS),
+        ("precision", figures.precision if figures.faults else None, MIN_PRECISION),
+        ("the share of right culprits", figures.right_culprits, MIN_RIGHT_CULPRITS),
     ]:
         if figure is not None and figure < least:
             yield f"{name} is {figure:.3f}, below {least}"
     if late := sum(map(_is_late, outcomes)):
-        yield f"hangs and stragglers named after more than {MOST_DELAY_S} s: {late}"
+        yield f"hangs and stragglers named after more than {MAX_DELAY_S} s: {late}"
     delay_s = figures_of(list(filter(_is_hang_after_work, outcomes))).median_delay_s
-    if delay_s is not None and delay_s > MOST_MEDIAN_HANG_DELAY_S:
-        yield f"the median delay of hangs is {delay_s:.0f} s, above {MOST_MEDIAN_HANG_DELAY_S}"
+    if delay_s is not None and delay_s > MAX_MEDIAN_HANG_DELAY_S:
+        yield f"the median delay of hangs is {delay_s:.0f} s, above {MAX_MEDIAN_HANG_DELAY_S}"
     if critical := healthy_alarms(outcomes).count("critical"):
         yield f"critical alerts on healthy nodes: {critical}"
 
@@ -111,7 +111,7 @@ def _is_straggler(outcome: Outcome) -> bool:
 
 
 def _is_late(outcome: Outcome) -> bool:
-    return (_is_hang_after_work(outcome) or _is_straggler(outcome)) and (outcome.delay_s or 0) > MOST_DELAY_S
+    return (_is_hang_after_work(outcome) or _is_straggler(outcome)) and (outcome.delay_s or 0) > MAX_DELAY_S
 
 
 def _share(part: int, whole: int) -> float | None:

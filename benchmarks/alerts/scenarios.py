@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rackpulse.model import Sample
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.simulator import look_alikes, workload
 from rackpulse.simulator.faults.catalogue import FAULTS, inject
 from rackpulse.simulator.faults.site import FaultLabel
 from rackpulse.simulator.fleet import Fleet, node_name
 from rackpulse.simulator.node import CARDS, Kind
 from rackpulse.simulator.queue import QueueSpec
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 HEALTHY = "healthy"
 START_US = 1_800_000_000 * MICRO

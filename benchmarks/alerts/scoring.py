@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rackpulse.model import Alert
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rules import RULES, most_severe
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.faults.catalogue import FAULTS
 from rackpulse.simulator.faults.site import FaultLabel
 

@@ -17,7 +17,7 @@ from benchmarks.costs import exporter
 from benchmarks.costs.trees import PORTS, Node
 from rackpulse.config.loading import without_settings
 from rackpulse.model import Sample
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.stream.kafka.access import Brokers
 from rackpulse.stream.kafka.follow import LOOK_BACK_S, follow_node
 

@@ -20,7 +20,7 @@ from benchmarks.costs.series import Series, labels_of
 from benchmarks.pages.build import with_progress
 from benchmarks.pages.layout import add_file, clock_at, compact
 from rackpulse.model.catalogue import GPU, NIC
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.processors.service import FLUSH_EVERY_S
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.arrays import Ints, to_arrow, to_numpy, whole

@@ -16,7 +16,7 @@ from benchmarks.costs.site import PARTITIONS, Site, cpu_s, peak_bytes
 from benchmarks.pages.build import with_progress
 from rackpulse.model import Alert, decode_alert, encode
 from rackpulse.model.packed import decode_packed
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.faults.catalogue import inject
 from rackpulse.simulator.faults.site import FaultLabel
 from rackpulse.simulator.fleet import Fleet

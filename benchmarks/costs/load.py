@@ -14,7 +14,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from benchmarks.costs.workload import RACK_NODES, Forwarders, count_values, in_racks
 from rackpulse.model import SAMPLES_TOPIC, Sample
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 _TOPIC = SAMPLES_TOPIC.encode()
 _PRODUCE, _VERSION, _MAGIC, _ZSTD = 0, 7, 2, 4

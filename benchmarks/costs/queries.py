@@ -23,7 +23,7 @@ from benchmarks.costs.peers import VictoriaMetrics
 from benchmarks.costs.series import Series
 from benchmarks.pages.build import with_progress
 
-_LEAST_ROUNDS, _MOST_ROUNDS, _ENOUGH_S = 5, 15, 1
+_MIN_ROUNDS, _MAX_ROUNDS, _ENOUGH_S = 5, 15, 1
 _WINDOWS = {"hours": "_1h", "minutes": "_1m"}
 Answer = list[tuple[dict[str, str], float]]
 """The peer's: each series' labels and value."""
@@ -150,7 +150,7 @@ def _check_same(question: Question, rows: list[tuple[Any, ...]], series: Answer)
 def _median_s(work: Callable[[], object]) -> float:
     """Slow work is repeated less often."""
     took_s: list[float] = []
-    while len(took_s) < (_MOST_ROUNDS if sum(took_s) < _ENOUGH_S else _LEAST_ROUNDS):
+    while len(took_s) < (_MAX_ROUNDS if sum(took_s) < _ENOUGH_S else _MIN_ROUNDS):
         started_s = time.perf_counter()
         work()
         took_s.append(time.perf_counter() - started_s)

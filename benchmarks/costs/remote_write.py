@@ -15,7 +15,7 @@ import cramjam
 import numpy as np
 
 from benchmarks.costs.series import Labels, Series
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 
 _FIRST, _SECOND = b"\x0a", b"\x12"  # The tags of fields that have a length.
 _DOUBLE_FIRST, _INTEGER_SECOND = b"\x09", b"\x10"

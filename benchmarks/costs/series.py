@@ -9,7 +9,7 @@ import numpy as np
 
 from rackpulse.model.catalogue import FAMILY_NAMED
 from rackpulse.model.packed import NOT_MEASURED, Block, decode_labels, decode_packed
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.sinks.tables.arrays import Ints
 
 Labels = tuple[tuple[str, str], ...]

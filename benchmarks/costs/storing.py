@@ -13,7 +13,7 @@ from benchmarks.costs.remote_write import requests
 from benchmarks.costs.series import Series
 from benchmarks.costs.workload import RACK_NODES
 from benchmarks.pages.build import with_progress
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 
 _REQUEST_S = {"live": 1, "batched": 60}
 _WARM_UP_S = 60

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from rackpulse.model import Sample, encode
 from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, Family
 from rackpulse.model.packed import decode_packed
-from rackpulse.model.readings import MICRO, Reading
+from rackpulse.model.readings.base import Reading
+from rackpulse.model.units import MICRO
 from rackpulse.simulator import workload
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.queue import QueueSpec

@@ -13,7 +13,7 @@ from rackpulse.model import (
     NicReading,
     Sample,
 )
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 HOUR_S, DAY_S = 3600, 86_400
 NODES, TICK_S, JOB_S = 4, 60, 6 * HOUR_S

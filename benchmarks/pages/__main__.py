@@ -16,7 +16,7 @@ import time_machine
 
 from benchmarks.pages.addresses import Address, addresses
 from benchmarks.pages.build import build_store, with_progress
-from benchmarks.pages.copies import MOST_RACKS
+from benchmarks.pages.copies import MAX_RACKS
 from benchmarks.pages.rack import NODES, Extent, recent_end_s
 from benchmarks.pages.stopwatch import Stopwatch
 from benchmarks.pages.visits import visit
@@ -37,7 +37,7 @@ _HOUR_S, _DAY_S = 3600, 86_400
     type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
     help="Build the store here and keep it, or use the one that was built here.",
 )
-@click.option("--racks", default=32, type=click.IntRange(1, MOST_RACKS), help=f"Each has {len(NODES)} nodes.")
+@click.option("--racks", default=32, type=click.IntRange(1, MAX_RACKS), help=f"Each has {len(NODES)} nodes.")
 @click.option(
     "--history", default=1.0, type=click.FloatRange(0.01), help="A factor on the store's time spans."
 )

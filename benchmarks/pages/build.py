@@ -14,7 +14,7 @@ from benchmarks.pages.checks import past_checks
 from benchmarks.pages.copies import for_racks, node_names
 from benchmarks.pages.layout import add_file, clock_at, compact
 from benchmarks.pages.rack import Extent, simulate_rack
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rollups.node_devices import update_node_devices
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks

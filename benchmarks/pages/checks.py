@@ -7,7 +7,7 @@ from itertools import combinations
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 _DEVICES = [f"mlx5_{number}" for number in range(8)]
 _QUICK_CHECKS = 4

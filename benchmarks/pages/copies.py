@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from benchmarks.pages.rack import NODES
 
-MOST_RACKS = 100
+MAX_RACKS = 100
 _NOISE = 0.05
 _MEASURED = re.compile(
     r"(util_pct|power_mw|energy_.j|.*temp_.*|mem_used_bytes|.*_active_bp|(.*_)?[rt]x_(bytes|packets)|busy_us)"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.pages.layout import clock_at, roll_up_if_due
 from rackpulse.model import encode
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.processors.service import FLUSH_EVERY_S

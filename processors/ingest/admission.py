@@ -8,7 +8,7 @@ from rackpulse.model import Event
 from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, GPU, NIC, Family
 from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR, NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.model.packed import Block, PackedSamples, with_only_devices
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.baselines import FORGET_AFTER_SAMPLES
 from rackpulse.processors.ingest.devices import Devices, Key, keys_in_order
 

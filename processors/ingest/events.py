@@ -14,7 +14,7 @@ from rackpulse.model.events import FROM_KERNEL_LOG, FROM_NVML
 from rackpulse.model.gpus.xid_lines import is_duplicate_report
 from rackpulse.model.gpus.xids import SAME_XID_US, event_columns
 from rackpulse.model.packed import PackedSamples
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.sinks.tables.schemas.catalogue import (
     EVENTS,
     INVENTORY,

@@ -3,15 +3,15 @@
 from rackpulse.sinks.engine import shared_engine
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, noticing_damage, without_damaged
-from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES
-from rackpulse.sinks.tables.schemas.node_devices import (
+from rackpulse.sinks.tables.node_devices import (
     SOURCES,
     is_settled,
     is_whole,
     not_included,
     transaction_id,
 )
+from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES
 from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.tables.table import Table, removals
 from rackpulse.sinks.views.files import listing

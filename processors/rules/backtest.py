@@ -12,8 +12,8 @@ from rackpulse.analysis.history import RAW
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import CPU, GPU, JOB_USAGE, Family
-from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import microseconds
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.periods import format_time
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.checks import judge_check, new_checks

@@ -15,10 +15,10 @@ import msgspec
 from rackpulse.model import ALERTS_TOPIC, Alert, encode
 from rackpulse.model.actions import Action
 from rackpulse.model.gpus.remedies import REMEDIES
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.rules import is_node_rule, most_severe
 from rackpulse.model.timestamps import microseconds, to_datetime
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.responses import Responses, why_closed
 from rackpulse.stream.interface import Outgoing
 from rackpulse.system.logs import printable

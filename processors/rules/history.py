@@ -6,9 +6,9 @@ import duckdb
 import pyarrow as pa
 
 from rackpulse.model.catalogue import Family
-from rackpulse.model.jobs.node_states import CURRENT_FOR_S, SWITCHED_OFF
+from rackpulse.model.jobs.node_states import STATE_HOLDS_S, SWITCHED_OFF
 from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import left_out
@@ -80,7 +80,7 @@ class StoredHistory:
     def powered_down_nodes(self, now_us: int) -> set[str]:
         if not self.spans(NODE_STATES):
             return set()
-        rows = self.rows(NODE_STATES, now_us - CURRENT_FOR_S * MICRO, now_us + CURRENT_FOR_S * MICRO)
+        rows = self.rows(NODE_STATES, now_us - STATE_HOLDS_S * MICRO, now_us + STATE_HOLDS_S * MICRO)
         is_off = "regexp_matches(arg_max(scheduler_state, ts), ?)"
         query = f"SELECT node FROM {rows} GROUP BY node HAVING {is_off}"
         return {node for (node,) in self.connection.execute(query, [SWITCHED_OFF]).fetchall()}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from rackpulse.config import alerts
+from rackpulse.config.alerts import SilenceSettings
 from rackpulse.model.actions import Action, Actions, Silence, silence_of
 from rackpulse.model.selections import read_selection
 
@@ -17,7 +17,7 @@ class Responses:
     store goes by our own clock, so that it holds for a node with a wrong clock, or with a backlog.
     """
 
-    def __init__(self, configured: Sequence[alerts.Silence] = (), actions: Actions | None = None) -> None:
+    def __init__(self, configured: Sequence[SilenceSettings] = (), actions: Actions | None = None) -> None:
         for number, silence in enumerate(configured, 1):
             read_selection(silence.nodes, f"silence {number}")
         self.actions = actions or Actions()

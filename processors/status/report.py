@@ -16,7 +16,8 @@ from rackpulse.sinks.storage.identity import IDENTITY_KEY
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.kafka.access import brokers_of
-from rackpulse.stream.lag import SpoolState, fetch_offset_ranges
+from rackpulse.stream.kafka.offsets import fetch_offset_ranges
+from rackpulse.stream.spool.inspection import SpoolState
 from rackpulse.system.addresses import Bucket, StoreAddress
 from rackpulse.system.errors import RackpulseError
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from rackpulse.config.settings import Settings
 from rackpulse.model import SAMPLES_TOPIC
-from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import microseconds
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.status import measures
 from rackpulse.processors.status.disks import free_space, set_aside
 from rackpulse.processors.status.figures import OVERDUE_AFTER_S, StatusFigure
 from rackpulse.processors.status.flow import CheckpointStatus
-from rackpulse.stream.lag import SpoolState, inspect_spool
 from rackpulse.stream.spool.folders import find_spool_of_agent
+from rackpulse.stream.spool.inspection import SpoolState, inspect_spool
 from rackpulse.stream.spool.queue import has_spool
 from rackpulse.system.addresses import local_folder
 from rackpulse.system.spool_safety import refuse_unsafe_spool

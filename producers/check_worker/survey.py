@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.check_worker import perftest
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, NetworkPort
 from rackpulse.producers.collectors.netdev import NetdevCollector

@@ -7,7 +7,7 @@ from functools import partial
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import CpuReading
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.host.sysfs import Device, DeviceClass, OpenFiles, parse_count, read_text, sum_counts
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.runtime.collector import ThreadedCollector

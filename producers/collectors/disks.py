@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rackpulse.model import DiskReading, FilesystemReading
 from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
-from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings.base import wire_text
+from rackpulse.model.units import MILLI
 from rackpulse.producers.host.sysfs import UINT64_MAX, parse_count, read_text, sum_counts
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings

@@ -11,7 +11,7 @@ from natsort import natsorted
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, Sample
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, GpuBackend, GpuDependentCollector
 from rackpulse.producers.host.pci import PATHS, PciLocation, count_numa_nodes, locate, path_between
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_optional

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from rackpulse.model import Event, LogLine, Sample
 from rackpulse.model.gpus.xid_lines import dmesg_time_us
-from rackpulse.model.readings.base import LONG_TEXT_BYTES, MICRO, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.units import MICRO
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.collector import Collector

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LustreReading
 from rackpulse.model.lustre import METADATA_OPERATIONS
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings

@@ -2,7 +2,7 @@
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import NicReading
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_text
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings

@@ -13,7 +13,8 @@ from natsort import natsorted
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuProcessReading, ProcessReading, Sample
-from rackpulse.model.readings import MICRO, MILLI, wire_text
+from rackpulse.model.readings.base import wire_text
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.backend import GpuBackend, GpuDependentCollector, GpuProcesses
 from rackpulse.producers.host.sysfs import sum_counts
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S, UserNames, is_in_container

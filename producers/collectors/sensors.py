@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import SensorReading
-from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings.base import wire_text
+from rackpulse.model.units import MILLI
 from rackpulse.producers.host.sysfs import Device, DeviceClass
 from rackpulse.producers.host.tools import run_tool
 from rackpulse.producers.runtime.collector import ThreadedCollector

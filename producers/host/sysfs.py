@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError, explain_error
 from rackpulse.system.text import to_text

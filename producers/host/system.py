@@ -5,7 +5,7 @@ import pwd
 from contextlib import suppress
 from pathlib import Path
 
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.guard import Guard
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses
 from rackpulse.producers.host.system import UserNames, is_in_container, read_boot_id
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, JobCgroup, ProcessFinder, entry, number, read

@@ -6,7 +6,7 @@ from rackpulse.model import GpuInventory, GpuReading, MigReading
 from rackpulse.model.catalogue import GPU, MIG, Family
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import explain
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.host.pci import nvml_address
 from rackpulse.producers.jobs.scheduler import mig_alias
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series

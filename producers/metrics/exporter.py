@@ -3,7 +3,7 @@
 from itertools import chain
 
 from rackpulse.model import Sample
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.producers.metrics.dcgm import dcgm_series
 from rackpulse.producers.metrics.exposition import Series, render
 from rackpulse.producers.metrics.infiniband import infiniband_series

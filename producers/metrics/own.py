@@ -8,7 +8,7 @@ from typing import get_args
 
 from rackpulse.model import GpuReading
 from rackpulse.model.catalogue import GPU
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.producers.metrics.dcgm import card_labels
 from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
 from rackpulse.producers.metrics.fields import Field, field_series

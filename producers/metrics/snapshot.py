@@ -10,7 +10,8 @@ from rackpulse.model import GpuReading, Inventory, MigReading, NicReading, Sampl
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import SAME_XID_US
-from rackpulse.model.readings.base import MICRO, Reading
+from rackpulse.model.readings.base import Reading
+from rackpulse.model.units import MICRO
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.jobs.collector import JobCollector
 from rackpulse.producers.jobs.scheduler import GpuHolders

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.producers.runtime.health import FAULTS
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.producers.verify.tools import TOOLS, Tool

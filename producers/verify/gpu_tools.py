@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.catalogue import GPU
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.verify.values import MIB, ToolValue, ask_tool
 
 # For each of a tool's values: our field, the factor to our unit, and the tolerance in the tool's unit.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.catalogue import CPU, FILESYSTEM, NIC
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.verify.gpu_tools import read_amd_smi, read_nvidia_smi, read_rocm_smi
 from rackpulse.producers.verify.values import MIB, ToolValue, ask_tool
 

@@ -21,7 +21,7 @@ SILENCES = [
     Heading("By", "author"),
     Heading("Reason", "remarks"),
 ]
-_MOST_NODES_CHARACTERS = 60
+_MAX_NODES_CHARACTERS = 60
 
 
 def action_row(action: Action) -> Row:
@@ -53,4 +53,4 @@ def breaker_text(trip: Action | None) -> str:
 
 
 def _nodes(text: str) -> str:
-    return "all" if text == "*" else shortened(text, _MOST_NODES_CHARACTERS)
+    return "all" if text == "*" else shortened(text, _MAX_NODES_CHARACTERS)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis.queries import all_of, select, select_between
-from rackpulse.model.jobs.node_states import CURRENT_FOR_S, SWITCHED_OFF
+from rackpulse.model.jobs.node_states import STATE_HOLDS_S, SWITCHED_OFF
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import amount, slurm_duration
 from rackpulse.presentation.layouts import Heading
@@ -31,7 +31,7 @@ _LATEST = """FROM _node_states WHERE ts BETWEEN $since AND $until
 
 def with_states(connection: DuckDBPyConnection, nodes: list[Row], moment: datetime) -> list[Row]:
     """Add `is_powered_down` to each node, and `scheduler`: its state, if the poller has seen that lately."""
-    rows = select_between(connection, _LATEST, moment - timedelta(seconds=CURRENT_FOR_S), moment)
+    rows = select_between(connection, _LATEST, moment - timedelta(seconds=STATE_HOLDS_S), moment)
     states = {row["node"]: row for row in rows}
     return [_with_state(node, states.get(node["node"])) for node in nodes]
 

@@ -74,7 +74,7 @@ class CustomRule(TomlTable, frozen=True):
         return self.view == "logs" or self.window_s is not None
 
 
-class Silence(TomlTable, frozen=True):
+class SilenceSettings(TomlTable, frozen=True):
     """Keeps matching alerts from being delivered. A field that is left out matches every alert."""
 
     nodes: Pattern = "*"
@@ -142,7 +142,7 @@ class AlertSettings(Section, frozen=True):
         must_be("a table of up to 100 named rules, as in [alert_rules.hot_gpu]", max_length=100),
     ] = field(default_factory=dict, name="alert_rules")
     silences: Annotated[
-        tuple[Silence, ...], must_be("a list of up to 1000 [[silences]] tables", max_length=1000)
+        tuple[SilenceSettings, ...], must_be("a list of up to 1000 [[silences]] tables", max_length=1000)
     ] = ()
     expected: Annotated[
         tuple[ExpectedHardware, ...], must_be("a list of up to 1000 [[expected]] tables", max_length=1000)

@@ -22,7 +22,7 @@ from rackpulse.fabric_check.schedule import (
 )
 from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from rackpulse.model.checks import Measurement
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.check_worker.orders import Equipment, MeasureNoise, PairTest
 
 _TESTS: tuple[PairTest, ...] = ("bandwidth", "latency")

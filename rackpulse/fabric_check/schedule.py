@@ -14,7 +14,7 @@ from rackpulse.model.checks import Measurement
 Pair = tuple[str, str]
 
 _ATTEMPTS = 3
-_LEAST_PARTNERS, _HEALTHY_PARTNERS, _MOST_PARTNERS = 2, 3, 8
+_MIN_PARTNERS, _HEALTHY_PARTNERS, _MAX_PARTNERS = 2, 3, 8
 _RETESTS_OF_A_DEAD_FABRIC = 2
 
 
@@ -91,8 +91,8 @@ def further_pairs(comparison: Comparison, alive: Sequence[str]) -> Iterator[Pair
     for node, place in places.items():
         own = partners[node]
         has_few_healthy = len(own - suspects) < _HEALTHY_PARTNERS
-        lacks_healthy_partners = node in suspects and has_few_healthy and len(own) < _MOST_PARTNERS
-        if lacks_healthy_partners or len(own) < _LEAST_PARTNERS:
+        lacks_healthy_partners = node in suspects and has_few_healthy and len(own) < _MAX_PARTNERS
+        if lacks_healthy_partners or len(own) < _MIN_PARTNERS:
             not_met = (one for one in chain(alive[place + 1 :], alive[:place]) if one not in own)
             if other := min(not_met, key=suspicion.__getitem__, default=None):
                 yield (node, other) if place < places[other] else (other, node)

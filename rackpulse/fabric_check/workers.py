@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from rackpulse.model.checks import CheckFinding
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.check_worker.orders import HEARTBEAT_S, MARK, Order, Reply, Request
 from rackpulse.system.errors import without_bucket_keys
 from rackpulse.system.text import to_text

@@ -14,9 +14,8 @@ from rackpulse.importers.contents import GpuId, GpuLog, RunRecord
 from rackpulse.importers.slurm.known_runs import OPTIONAL_FIELDS, KnownRuns
 from rackpulse.importers.tacc.node_samples import LoggedAllocation, NewSegment
 from rackpulse.importers.tacc.snapshots import Snapshot
-from rackpulse.importers.times import DAY_US
 from rackpulse.model import Event, GpuInventory, Inventory, JobRecord, Sample
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import DAY_US, MICRO, MILLI
 
 COMPARED_VIEWS = (
     *("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records"),

@@ -19,10 +19,10 @@ from rackpulse.importers.deduplication import (
 )
 from rackpulse.importers.tacc.node_samples import node_samples
 from rackpulse.importers.tacc.snapshots import Snapshot
-from rackpulse.importers.times import DAY_US
 from rackpulse.model import Event, Sample
 from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
+from rackpulse.model.units import DAY_US
 
 _EVENTS_PER_SAMPLE = 200  # This many events of the greatest size still fit in one message.
 _imported_sample = partial(Sample, origin="imported", tick_ms=1000, boot_id="")

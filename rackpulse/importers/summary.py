@@ -11,7 +11,7 @@ from rackpulse.model.checks import Check
 from rackpulse.model.timestamps import to_datetime
 from rackpulse.presentation.formatting import counted, listed
 
-_MOST_REPORTS = 5
+_MAX_REPORTS = 5
 
 
 def summarise(file: Contents, outcome: Outcome, node: str) -> Iterator[str]:
@@ -30,7 +30,7 @@ def reported(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> list[Che
     """The new checks whose reports are printed. If there are many, only the first few with findings."""
     stored = (file for file, outcome in zip(files, outcomes, strict=True) if outcome.stored)
     checks = list({check.id: check for file in stored for check in file.checks}.values())
-    return checks if len(checks) <= _MOST_REPORTS else [one for one in checks if one.findings][:_MOST_REPORTS]
+    return checks if len(checks) <= _MAX_REPORTS else [one for one in checks if one.findings][:_MAX_REPORTS]
 
 
 def next_steps(files: Sequence[Contents], outcomes: Sequence[Outcome]) -> Iterator[str]:

@@ -12,11 +12,8 @@ from time import tzname
 from typing import NamedTuple
 
 from rackpulse.importers.text import BadCellError
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import DAY_US, HOUR_US, MICRO, MILLI, MINUTE_US
 
-_MINUTE_US = 60 * MICRO
-_HOUR_US = 60 * _MINUTE_US
-DAY_US = 24 * _HOUR_US
 _EPOCH = date(1970, 1, 1)
 _YEARS = range(1971, 2199)
 _SERIAL_OF_EPOCH = 25_569  # A spreadsheet's serial number counts the days since 1899-12-30.
@@ -95,7 +92,7 @@ def possible_times_us(
     early_us, late_us = [], []
     for row, (day, into_day_us, offset_us) in enumerate(times):
         local_us = days[day] * DAY_US + into_day_us
-        before_us, after_us = offsets_us(local_us // _MINUTE_US) if offset_us is None else [offset_us] * 2
+        before_us, after_us = offsets_us(local_us // MINUTE_US) if offset_us is None else [offset_us] * 2
         if before_us < after_us:
             raise BadCellError(row, "is in the hour that daylight saving skips; name the log's --timezone")
         early_us.append(local_us - before_us)
@@ -133,7 +130,7 @@ def _parse_time(row: int, cell: str) -> _Time:
 
 def _offset_us(zone: str) -> int:
     digits = re.sub(r"\D", "", zone).ljust(4, "0")
-    return (int(digits[:2]) * _HOUR_US + int(digits[2:]) * _MINUTE_US) * (-1 if zone[0] == "-" else 1)
+    return (int(digits[:2]) * HOUR_US + int(digits[2:]) * MINUTE_US) * (-1 if zone[0] == "-" else 1)
 
 
 def _days(spellings: list[str | int], date_order: str | None) -> dict[str | int, int]:
@@ -202,4 +199,4 @@ def _clock_change(
         return None
     choices = sorted((longest_gap_us(split), split) for split in steps_back or range(len(early_us) + 1))
     (least_us, split), (next_us, _) = [*choices, (inf, 0)][:2]
-    return split if least_us + _HOUR_US / 4 < next_us else None
+    return split if least_us + HOUR_US / 4 < next_us else None

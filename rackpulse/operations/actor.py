@@ -20,7 +20,7 @@ from rackpulse.system.errors import RackpulseError, repeated_after_damage
 from rackpulse.system.logs import printable
 from rackpulse.system.permissions import keep_readable_inside
 
-MOST_CHARACTERS = 500
+MAX_REASON_CHARACTERS = 500
 _MAX_SILENCE = timedelta(days=366)
 _MAX_SELECTION_CHARACTERS = 32 * 1024
 
@@ -48,7 +48,7 @@ class Actor:
         action = Action(
             ts=datetime.now(UTC),
             kind=kind,
-            author=printable(self.author)[:MOST_CHARACTERS],
+            author=printable(self.author)[:MAX_REASON_CHARACTERS],
             reason=printable(reason),
             is_automatic=self._is_automatic,
             origin=self.origin,
@@ -132,6 +132,8 @@ def required(text: str, name: str = "reason") -> str:
 
 def optional(text: str, name: str = "reason") -> str:
     """A reason or a note as it is stored, on one line."""
-    if len(text) > MOST_CHARACTERS:
-        raise RackpulseError(f"the {name} has {len(text):,} characters, and the limit is {MOST_CHARACTERS}")
+    if len(text) > MAX_REASON_CHARACTERS:
+        raise RackpulseError(
+            f"the {name} has {len(text):,} characters, and the limit is {MAX_REASON_CHARACTERS}"
+        )
     return " ".join(text.split())

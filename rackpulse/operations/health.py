@@ -15,9 +15,9 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import GpuReading, Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, JOB_USAGE, SOURCE, Family
 from rackpulse.model.gpus.xids import event_columns
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Reading
 from rackpulse.model.rows import Row
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.built_in import BUILT_IN_RULES

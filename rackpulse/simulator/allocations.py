@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rackpulse.model import JobPerfReading, JobUsageReading
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.simulator.noise import jittered
 from rackpulse.simulator.slowdowns import FULL_SPEED, Activity, RankState, Slowdown, Store, activity
 from rackpulse.simulator.timeline import Moment, TimeSpan

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from rackpulse.model import GpuInventory, GpuProcessReading, GpuReading, MigReading
 from rackpulse.model.gpus.vendors import AMD_PREFIX
-from rackpulse.model.readings import MILLI
 from rackpulse.model.readings.gpu import NO_WORK, POWER_CAP
+from rackpulse.model.units import MILLI
 from rackpulse.simulator.allocations import SimulatedRank
 from rackpulse.simulator.chip import IDLE_MHZ, SLOWDOWN_C, TOP_MHZ, Chip, GpuModel
 from rackpulse.simulator.noise import jittered

@@ -9,19 +9,19 @@ from rackpulse.analysis.checks.assessment import assess
 from rackpulse.analysis.checks.findings import LinkRate
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, Measurement, Outline, PortErrors
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import DAY_US, MICRO
 from rackpulse.simulator.cluster import WORN_ERRORS_PER_S, DemoCluster
 
-MOST_NODES = 24
+MAX_NODES = 24
 """The number of pairs grows with the square of this, and the demo has to start quickly."""
 LOSSES = (0, 0.003, 0.008, 0.014, 0.021, 0.12)
 """The share of its bandwidth that the first node lacks in each run."""
 PAIR_LOSS = 0.4
 _LINK_GBPS, _USUAL_GBPS, _USUAL_US, _USUAL_EFFICIENCY = 400, 388, 1.65, 0.985
 _LEAF_NODES, _SPINE_US = 8, 0.45
-_LEAST_FOR_A_NODE, _LEAST_FOR_BOTH = 3, 5
+_MIN_FOR_A_NODE, _MIN_FOR_BOTH = 3, 5
 """With fewer nodes, the faulty ones would set the median."""
-_DAY_US, _ROUND_S = 86_400 * MICRO, 12
+_ROUND_S = 12
 _METHOD = "simulated ib_write_bw and ib_write_lat on each compute adapter"
 
 
@@ -31,7 +31,7 @@ def past_checks(cluster: DemoCluster, seed: int, until_us: int) -> list[Check]:
     links = dict.fromkeys(simulator.nodes_of, LinkRate(_LINK_GBPS))
     checks: list[Check] = []
     for days_ago, loss in zip(reversed(range(len(LOSSES))), LOSSES, strict=True):
-        check = simulator.run(until_us - days_ago * _DAY_US, loss, is_last=not days_ago)
+        check = simulator.run(until_us - days_ago * DAY_US, loss, is_last=not days_ago)
         checks.append(assess(check, CheckThresholds(), checks[::-1], links))
     return checks
 
@@ -39,17 +39,17 @@ def past_checks(cluster: DemoCluster, seed: int, until_us: int) -> list[Check]:
 class _CheckSimulator:
     def __init__(self, cluster: DemoCluster, rng: random.Random) -> None:
         self._rng, self._worn_device = rng, cluster.worn_device
-        self._nodes = [node.name for node in cluster.nodes[:MOST_NODES]]
+        self._nodes = [node.name for node in cluster.nodes[:MAX_NODES]]
         self.nodes_of: dict[str, list[str]] = defaultdict(list)
-        for node in cluster.nodes[:MOST_NODES]:
+        for node in cluster.nodes[:MAX_NODES]:
             for port in node.ports:
                 if port.role == "compute":
                     self.nodes_of[port.facts.device].append(node.name)
-        is_common = len(self.nodes_of.get(self._worn_device, ())) >= _LEAST_FOR_BOTH
+        is_common = len(self.nodes_of.get(self._worn_device, ())) >= _MIN_FOR_BOTH
         self._slow_device = self._worn_device if is_common else next(iter(self.nodes_of))
         first, *others = self.nodes_of[self._slow_device]
-        self._slow_node = first if len(others) + 1 >= _LEAST_FOR_A_NODE else None
-        self._slow_pair = set(rng.sample(others, 2)) if len(others) + 1 >= _LEAST_FOR_BOTH else set()
+        self._slow_node = first if len(others) + 1 >= _MIN_FOR_A_NODE else None
+        self._slow_pair = set(rng.sample(others, 2)) if len(others) + 1 >= _MIN_FOR_BOTH else set()
 
     def run(self, ended_us: int, loss: float, *, is_last: bool) -> Check:
         count = len(self._nodes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import cycle
 
 from rackpulse.model import Sample
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.simulator import workload
 from rackpulse.simulator.faults import gpus
 from rackpulse.simulator.faults.catalogue import inject
@@ -13,7 +13,7 @@ from rackpulse.simulator.faults.site import FaultLabel, any_site
 from rackpulse.simulator.fleet import Fleet, node_name
 from rackpulse.simulator.node import Kind
 from rackpulse.simulator.queue import Queue, QueueSpec
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
+from rackpulse.simulator.timeline import TimeSpan
 
 HISTORY_S = 3 * 3600
 WORN_ERRORS_PER_S = 1 / 15

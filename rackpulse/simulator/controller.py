@@ -10,8 +10,8 @@ from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import NodeStateRecord, PendingJob, Sample
 from rackpulse.model.actions import Actions
 from rackpulse.model.jobs.node_states import DRAINED, DRAINING, REPEAT_S
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
+from rackpulse.model.units import MICRO
 from rackpulse.operations.checks import CheckResult
 from rackpulse.operations.health import JUDGED_SOURCES, Snapshot, judge
 from rackpulse.producers.runtime.health import Health

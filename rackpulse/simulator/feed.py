@@ -14,7 +14,7 @@ from rackpulse.config.settings import Settings
 from rackpulse.config.watching import CurrentSettings
 from rackpulse.model import Alert, Sample
 from rackpulse.model.messages import check_messages
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.operations.actor import Actor
 from rackpulse.operations.drains import Drains
 from rackpulse.operations.service import DrainService

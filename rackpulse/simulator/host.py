@@ -13,9 +13,9 @@ from rackpulse.model import (
     PerfReading,
     SensorReading,
 )
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI, MINUTE_US
 from rackpulse.simulator.allocations import SimulatedAllocation, core_counts, storage_bytes
-from rackpulse.simulator.timeline import MINUTE_US, NEVER_US, Moment, TimeSpan
+from rackpulse.simulator.timeline import NEVER_US, Moment, TimeSpan
 from rackpulse.simulator.workload import GIB
 
 CORES, _SOCKETS = 96, 2

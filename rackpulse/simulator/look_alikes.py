@@ -2,12 +2,12 @@
 
 import random
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 
 def age(rng: random.Random, node: SimulatedNode) -> None:

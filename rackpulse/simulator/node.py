@@ -20,7 +20,7 @@ from rackpulse.model import (
     SourceReading,
 )
 from rackpulse.model.gpus.vendors import is_amd
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.simulator.allocations import SimulatedAllocation, SimulatedRank, storage_bytes
 from rackpulse.simulator.cards import SimulatedAmdGpu, SimulatedGpu
 from rackpulse.simulator.chip import A4000, GB10, H100, L40S, MI300X, T4, GpuModel

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from rackpulse.model import JobRecord, PendingJob
 from rackpulse.model.hostlists import fold
+from rackpulse.model.units import MINUTE_US
 from rackpulse.simulator.allocations import JobTick
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 from rackpulse.simulator.workload import GIB, JobProfile, SimulatedJob, plan_pauses
 
-_MOST_QUEUES = 1000
+_MAX_QUEUES = 1000
 
 
 class QueueSpec(NamedTuple):
@@ -65,7 +66,7 @@ class Queue:
         profile, nodes = self.spec.profiles[-1], len(self.spec.nodes)
         return PendingJob(
             listed_us,
-            str(900 * _MOST_QUEUES + self._number),
+            str(900 * _MAX_QUEUES + self._number),
             True,
             *(profile.name, profile.user, profile.account, self.spec.partition, "low", reason),
             submitted_us=self._jobs[0].span.start_us,
@@ -118,7 +119,7 @@ class Queue:
 
     def _job(self, profile: JobProfile, span: TimeSpan) -> SimulatedJob:
         # Taken from the time, so that a later demo on the same store gives other ids.
-        job_id = (1000 + span.start_us // MINUTE_US % 9000) * _MOST_QUEUES + self._number
+        job_id = (1000 + span.start_us // MINUTE_US % 9000) * _MAX_QUEUES + self._number
         nodes, cards = tuple(self.spec.nodes), self.spec.cards
         pauses = plan_pauses(self._rng, profile.schedule, nodes, cards[0], span) if profile.schedule else ()
         prefix = f"{profile.account}/{profile.name}-" if profile.workload else ""

@@ -7,10 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.noise import poisson
 
-MINUTE_US = 60 * MICRO
 HOUR_S = 3600
 NEVER_US = 2**62
 State = TypeVar("State", bound=Struct)

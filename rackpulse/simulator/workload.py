@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Activity, Slowdown, Store
 from rackpulse.simulator.timeline import TimeSpan, lasting

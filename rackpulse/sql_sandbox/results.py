@@ -7,13 +7,13 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rackpulse.model.units import DAY_US
 from rackpulse.presentation import table_files
 from rackpulse.sinks.engine import shared_engine
 from rackpulse.sql_sandbox.protocol import Cut, ResultHeader
 
 _WIDE_INTEGERS = {"HUGEINT", "UHUGEINT", "BIGNUM"}
 _PYTHON_DAYS = range(*((date(year, 1, 2) - date(1970, 1, 1)).days for year in (1, 9999)))
-_US_PER_DAY = 86_400 * 10**6
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _usable_column(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
 
 def _fits_python(times: pa.ChunkedArray) -> bool:
     """Whether Python's datetime can hold all these dates or times. It cannot hold infinity, for example."""
-    whole, per_day = (pa.int32(), 1) if pa.types.is_date(times.type) else (pa.int64(), _US_PER_DAY)
+    whole, per_day = (pa.int32(), 1) if pa.types.is_date(times.type) else (pa.int64(), DAY_US)
     return all(
         (end or 0) // per_day in _PYTHON_DAYS for end in pc.min_max(times.cast(whole)).as_py().values()
     )

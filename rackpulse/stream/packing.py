@@ -12,8 +12,8 @@ from rackpulse.model.catalogue import FAMILIES, GPU_PROCESS, PROCESS, Family
 from rackpulse.model.messages import MAX_MESSAGE_BYTES
 from rackpulse.model.metrics import Gauge
 from rackpulse.model.packed import MAX_TICKS, can_follow, has_extras, pack
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import YES_OR_NO
+from rackpulse.model.units import MICRO
 from rackpulse.stream.interface import Record
 
 SEND_EVERY_S = 5

@@ -9,7 +9,7 @@ from rackpulse.model import Alert
 from rackpulse.model.rules import SEVERITIES
 from rackpulse.sinks.notify.outbox import QueueEntry
 
-MOST_SINGLE_POSTS, WITHIN_S = 3, 120
+MAX_SINGLE_POSTS, WITHIN_S = 3, 120
 """A storm is more than this many similar alerts within this time."""
 DIGEST_EVERY_S = 30
 
@@ -23,7 +23,7 @@ class Storms:
     """Orders and paces one receiver's alerts, by what it has been sent lately."""
 
     def __init__(self) -> None:
-        self._posted_s: dict[Hashable, deque[float]] = defaultdict(lambda: deque(maxlen=MOST_SINGLE_POSTS))
+        self._posted_s: dict[Hashable, deque[float]] = defaultdict(lambda: deque(maxlen=MAX_SINGLE_POSTS))
         self._rule_posted_s: dict[str, float] = defaultdict(lambda: -math.inf)
 
     def in_order(self, entries: Collection[QueueEntry]) -> list[QueueEntry]:
@@ -44,7 +44,7 @@ class Storms:
 
     def is_storm(self, alert: Alert, similar_waiting: int) -> bool:
         recent = sum(time.monotonic() - at_s < WITHIN_S for at_s in self._posted_s[digest_key(alert)])
-        return recent + similar_waiting > MOST_SINGLE_POSTS
+        return recent + similar_waiting > MAX_SINGLE_POSTS
 
     def next_post_s(self, alert: Alert) -> float:
         """Return the earliest time to post the alert. In a storm, that is when the next digest is due."""

@@ -32,7 +32,7 @@ CHECK_EVERY_S = RETRY_AFTER_S / 2
 SEARCH_TIMEOUT_S = 20
 _ASK_BUCKET_EVERY_S = 30
 SCRUB_ROUNDS = int(30 * 86_400 / CHECK_EVERY_S)
-_MOST_CHANGED = 4
+_MAX_CHANGED = 4
 """If more files have changed since they were written, the table was copied. Only the latest are checked."""
 _PROGRESS_EVERY_S = 5
 _QUICK_CHECK_S = 0.5
@@ -130,9 +130,9 @@ def _suspects(
             suspects.append(file)
         elif stored.modified_at.timestamp() * 1000 > file.written_ms + 1:
             changed.append(file)
-    if len(changed) > _MOST_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
+    if len(changed) > _MAX_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
         changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
-    return suspects + sorted(changed, key=lambda file: files[file].modified_at)[-_MOST_CHANGED:]
+    return suspects + sorted(changed, key=lambda file: files[file].modified_at)[-_MAX_CHANGED:]
 
 
 def check_store(storage: Storage) -> list[Damage]:

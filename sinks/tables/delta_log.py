@@ -30,7 +30,7 @@ _RECENT_VERSIONS = 64
 _RECENT_VERSIONS_IN_BUCKET = 4
 """A server stores objects whole, so a torn end can only have come with a copy of a folder."""
 _TRUST_FOR_S = 60
-_MOST_ENTRIES_FOR_OFFSETS = 100
+_MAX_ENTRIES_FOR_OFFSETS = 100
 Action = dict[str, Any]
 
 
@@ -79,7 +79,7 @@ class DeltaLog:
         """Return all offsets, which Delta calls transaction versions. deltalake rereads the log for each."""
         if self._offsets and self._offsets[0] == version:
             return self._offsets[1]
-        if self._offsets and 0 < version - self._offsets[0] <= _MOST_ENTRIES_FOR_OFFSETS:
+        if self._offsets and 0 < version - self._offsets[0] <= _MAX_ENTRIES_FOR_OFFSETS:
             earlier, actions = self._offsets[1], self.actions_between(self._offsets[0], version)
         else:
             earlier, actions = {}, self.actions_up_to(version, self.versions())

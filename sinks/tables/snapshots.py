@@ -21,7 +21,7 @@ from rackpulse.sinks.tables.file_names import ROLLUP_PREFIX, position_of
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.table import list_files, read_snapshot
 
-_MOST_ENTRIES_FOLLOWED = 20
+_MAX_ENTRIES_FOLLOWED = 20
 """With more new entries, starting from the last checkpoint is quicker than reading them one by one."""
 
 
@@ -102,7 +102,7 @@ class _LogFollower:
         """Return None if the log must be read from its start."""
         version, last_entry, actions = start.version, start.entry, []
         while (entry := self._log.read_entry(version + 1)) is not None:
-            if not (parsed := parse_entry(entry)) or version - start.version >= _MOST_ENTRIES_FOLLOWED:
+            if not (parsed := parse_entry(entry)) or version - start.version >= _MAX_ENTRIES_FOLLOWED:
                 return None
             version, last_entry = version + 1, entry
             actions += parsed

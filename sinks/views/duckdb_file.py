@@ -16,8 +16,8 @@ import duckdb
 
 from rackpulse.sinks.engine import connect_in_memory, literal
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
+from rackpulse.sinks.tables.node_devices import SOURCES
 from rackpulse.sinks.tables.schemas.catalogue import TABLES
-from rackpulse.sinks.tables.schemas.node_devices import SOURCES
 from rackpulse.sinks.views.create import snapshot_of
 from rackpulse.sinks.views.files import (
     NewActions,

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from rackpulse.sinks.engine import literal
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
+from rackpulse.sinks.tables.node_devices import not_included
 from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, SOURCE_OF, TableSpec
-from rackpulse.sinks.tables.schemas.node_devices import not_included
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
 
 _ATTEMPTS = 3

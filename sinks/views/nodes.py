@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from rackpulse.sinks.tables.node_devices import SOURCES
 from rackpulse.sinks.tables.schemas.catalogue import EVENTS, NODE_DEVICES, RECEIPTS
-from rackpulse.sinks.tables.schemas.node_devices import SOURCES
 from rackpulse.sinks.tables.schemas.receipts import last_samples_query
 from rackpulse.sinks.views.files import Files, NotInNodeDevices
 from rackpulse.sinks.views.scans import columns_sql, pending_parts, scan_columns, scan_table

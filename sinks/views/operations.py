@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from rackpulse.model.actions import Action
-from rackpulse.model.jobs.node_states import CURRENT_FOR_S
+from rackpulse.model.jobs.node_states import STATE_HOLDS_S
 from rackpulse.sinks.engine import SQL_TYPES, from_json_sql, literal
 from rackpulse.sinks.tables.actions import to_row
 from rackpulse.sinks.tables.schemas.catalogue import ACTIONS, NODE_STATES, PENDING_JOBS
@@ -50,7 +50,7 @@ def _node_states_query(files: Files) -> str:
 def _pending_jobs_query(files: Files) -> str:
     """Only the poller's latest list counts, and only while it is recent."""
     return f"""WITH records AS (
-            FROM {scan_table(files, PENDING_JOBS)} WHERE ts > now() - INTERVAL {CURRENT_FOR_S} SECONDS
+            FROM {scan_table(files, PENDING_JOBS)} WHERE ts > now() - INTERVAL {STATE_HOLDS_S} SECONDS
             QUALIFY listed_at = arg_max(listed_at, ts) OVER ()
         )
         SELECT job_id, name, "user", account, partition, qos, reason, submitted_at, nodes, cores, gpus,

@@ -10,7 +10,7 @@ from rackpulse.sinks.views.create import connect_views
 from tests.chaos import truth
 
 _VIEWS = ["cpu", "gpu", "gpu_1m", "gpu_1h", "_ledger_1m", "_ledger_1h", "gaps", "alerts", "sensor", "events"]
-_MOST_SENSORS = 16_384
+_MAX_SENSORS = 16_384
 
 
 class Stored(NamedTuple):
@@ -151,7 +151,7 @@ def _audit_namesakes(result, site, stored, rows):
 
 
 def _audit_floods(result, site, rows):
-    crowded = rows(f"SELECT node FROM sensor GROUP BY node, ts HAVING count(*) > {_MOST_SENSORS}")
+    crowded = rows(f"SELECT node FROM sensor GROUP BY node, ts HAVING count(*) > {_MAX_SENSORS}")
     told = {
         node.partition("~")[0] for (node,) in rows("SELECT node FROM events WHERE kind = 'too_many_devices'")
     }

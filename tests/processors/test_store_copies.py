@@ -213,9 +213,7 @@ def start(broker, programs):
     return start
 
 
-@pytest.mark.parametrize(
-    "kind", ["-a", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("-al", "snapshot", "no record"))]
-)
+@pytest.mark.parametrize("kind", ["-a", "-al", "snapshot", "no record"])
 def test_a_drill_on_kafka_takes_no_partition_and_repeats_no_alert(broker, store, tmp_path, start, kind):
     send(broker, 0)
     drain(store.folder, kafka=broker.address)

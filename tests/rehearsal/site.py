@@ -26,7 +26,7 @@ from tests.support.trees import write
 from tools import local_kafka
 
 KAFKA_PORT, DASHBOARD_PORT, STATUS_PORT = 9092, 8501, 9851
-_MOST_CRASHES = 4
+_MAX_CRASHES = 4
 _SILENCE = f'silences = [{{ nodes = "{Slurm.node}", rules = ["oom_kill"] }}]\n'
 """Other programs share the real kernel, and may run out of memory at any time."""
 _GREETINGS = {
@@ -215,7 +215,7 @@ class Site(ExitStack):
             for service in self.services:
                 if (status := service.revive()) is not None:
                     self.fail("processes that ended unasked", f"{service.name}, with status {status}")
-            if self.audit.figures["processes that ended unasked"] >= _MOST_CRASHES:
+            if self.audit.figures["processes that ended unasked"] >= _MAX_CRASHES:
                 self._aborted.set()
 
     # What an operator does

@@ -6,7 +6,7 @@ import streamlit as st
 
 from rackpulse.analysis.checks import stored
 from rackpulse.analysis.checks.formatting import distance, figure, title
-from rackpulse.analysis.checks.stored import MOST_RUNS, Series, node_trends
+from rackpulse.analysis.checks.stored import MAX_RUNS, Series, node_trends
 from rackpulse.app.components.controls import choose_option
 from rackpulse.app.components.links import link, node_link
 from rackpulse.app.components.store import opened
@@ -47,7 +47,7 @@ def show_trend(node: str) -> None:
             show_series(title(series.test, series.device), _method(series), series.test, trends[series])
     st.caption(
         "Blue is the node's median over its partners, and a triangle a run that found it slow. Grey is the "
-        f"run's usual value, and dashed red the limit for a node. Up to {MOST_RUNS} runs are drawn."
+        f"run's usual value, and dashed red the limit for a node. Up to {MAX_RUNS} runs are drawn."
     )
     st.subheader("Latest figures", anchor=False)
     slow_first = sorted(trends, key=lambda series: not trends[series][-1]["is_slow"])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.rules.cluster.engine import ClusterState
 from rackpulse.processors.rules.episodes import Revision

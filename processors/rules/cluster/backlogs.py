@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 _MAX_ROUND_GAP_US = 300 * MICRO
 

@@ -11,8 +11,8 @@ from rackpulse.analysis.checks.comparison import badness
 from rackpulse.analysis.queries import select
 from rackpulse.model.actions import Action
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding
-from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.episodes import Episodes, Finding, Revision
 from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store

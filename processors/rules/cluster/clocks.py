@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from rackpulse.config.alerts import AlertThresholds
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.rules.cluster.liveness import Liveness, TrackedNode
 from rackpulse.processors.rules.episodes import Finding, Verdicts

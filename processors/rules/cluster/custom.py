@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from rackpulse.config.alerts import AlertThresholds, CustomRule
 from rackpulse.model.catalogue import FAMILY_NAMED
-from rackpulse.model.readings import MICRO
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.model.units import DAY_US, MICRO
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules import conditions
 from rackpulse.processors.rules.episodes import Episodes, Finding
@@ -26,7 +26,7 @@ from rackpulse.sinks.views.scans import scan_files, words_of
 _RUNS_PER_WINDOW = 10
 _NODE_SECONDS_AT_ONCE = 100_000
 """That is 800,000 rows of nodes with 8 GPUs at 1 Hz, all of which are in memory at once."""
-_LONGEST_BACKLOG_US = 86_400 * MICRO
+_LONGEST_BACKLOG_US = DAY_US
 _Window = tuple[int, int]
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import DAY_US, MICRO
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 from rackpulse.processors.rules.cluster.checks import CheckState
@@ -34,7 +34,7 @@ _MAX_ROUND_GAP_US = 90 * MICRO
 """After a longer break between rounds, every node's silence is counted from zero again."""
 _SURE_AFTER_US = 600 * MICRO
 """If no node confirms our date for this long, we go by our own clock."""
-_SAME_DAY_US = 86_400 * MICRO
+_SAME_DAY_US = DAY_US
 _MAX_UNCORRECTED_S = 60
 JOB_LOOKBACK_US = 6 * 3600 * MICRO
 JOB_CHUNK_US = 300 * MICRO

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from rackpulse.model.liveness import silent_after_s
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 

@@ -8,7 +8,7 @@ import msgspec
 from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model import DEAD_LETTERS_TOPIC
 from rackpulse.model.actions import Action
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, duration_s
 from rackpulse.processors.failures import Failure
 from rackpulse.processors.ingest.summary import CheckpointSummary

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from rackpulse.config.alerts import AlertSettings
-from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import is_node_rule
+from rackpulse.model.units import MICRO
 from rackpulse.processors.failures import Failures, read_failures
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.ingest.summary import LastSample

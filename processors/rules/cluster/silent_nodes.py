@@ -7,9 +7,9 @@ from natsort import natsorted
 
 from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model.hostlists import fold
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted
 from rackpulse.processors.rules.cluster.liveness import Liveness, TrackedNode
 from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Episodes, Finding

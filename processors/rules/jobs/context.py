@@ -7,8 +7,8 @@ from statistics import median_high
 from typing import Any
 
 from rackpulse.config.alerts import AlertThresholds
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.episodes import MAX_NODES_LISTED, Finding
 from rackpulse.processors.rules.jobs.state import JobState, MovingMean, WorkingState
 from rackpulse.processors.rules.jobs.steps import GpuStep, JobStep, PortStep

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from rackpulse.config.alerts import AlertThresholds
-from rackpulse.model.readings import MICRO
 from rackpulse.model.rules import RULES
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.episodes import Episodes
 from rackpulse.processors.rules.jobs.context import JobContext
 from rackpulse.processors.rules.jobs.hang import judge_hang

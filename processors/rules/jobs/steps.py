@@ -12,10 +12,10 @@ from rackpulse.model.catalogue import DISK, GPU, INFERENCE, JOB_USAGE, LUSTRE, N
 from rackpulse.model.gpus.activity import IDLE_GPU_PCT
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.jobs.records import SERVERS
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Origin
 from rackpulse.model.readings.gpu import POWER_CAP
 from rackpulse.model.readings.nic import LINK_ERRORS, UP_STATES
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import port_name
 from rackpulse.processors.rules.history import History
 from rackpulse.processors.rules.node.gpu_links import NVLINK_ERRORS

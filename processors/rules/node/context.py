@@ -6,9 +6,9 @@ from typing import Any
 
 from rackpulse.config.alerts import AlertThresholds, ExpectedHardware
 from rackpulse.model.metrics import INT64_MAX
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.selections import read_selection
+from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.episodes import Finding
 from rackpulse.processors.rules.node.state import Best, NodeState
 

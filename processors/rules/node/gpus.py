@@ -9,9 +9,9 @@ from rackpulse.model.gpus.activity import is_idle
 from rackpulse.model.gpus.remedies import CHECK_COOLING, REBOOT, REPLACE, RESET, RESET_LATER, recovery
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import REMAP_PENDING
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_BRAKE, TOO_HOT
 from rackpulse.model.rows import Row
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
 from rackpulse.processors.rules.node.cards import card_finding, each_card

@@ -14,10 +14,10 @@ from rackpulse.model.gpus.xids import (
     event_name,
     explained,
 )
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.base import Severity
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import SEVERITIES
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Episode
 from rackpulse.processors.rules.node.context import NodeContext

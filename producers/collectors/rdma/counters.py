@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rackpulse.model import NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
-from rackpulse.model.readings import MICRO
 from rackpulse.model.readings.nic import UP_STATES
+from rackpulse.model.units import MICRO
 from rackpulse.producers.host.sysfs import UINT64_MAX, Device, sum_counts
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.timer import monotonic_us

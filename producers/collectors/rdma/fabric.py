@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Address
 from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.host.sysfs import Device, read_text
 from rackpulse.producers.runtime.guard import Guard
 

@@ -2,7 +2,7 @@
 
 import errno
 
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.amd.identity import CardIdentity
 from rackpulse.producers.host.sysfs import UINT64_MAX, list_names, parse_count, read_bytes
 from rackpulse.producers.runtime.guard import Guard

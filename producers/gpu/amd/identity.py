@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model.gpus.vendors import AMD_PREFIX, partition_uuid
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.amd.kfd import KfdNode, Topology, read_topology
 from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.gpu.drivers import AMD_CARDS, has_nvidia_cards

@@ -1,8 +1,8 @@
 """Turns a card's successive `gpu_metrics` tables into counters of energy and of throttled time."""
 
 from rackpulse.model import GpuReading
-from rackpulse.model.readings import MICRO, MILLI
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_CAP
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.amd.gpu_metrics import MetricsTable
 
 _ENERGY_UNITS_PER_J = 2**16

@@ -4,7 +4,7 @@ import re
 
 from rackpulse.model import GpuReading
 from rackpulse.model.gpus.remedies import REBOOT
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices, report_refusal
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.gpu_metrics import parse_table

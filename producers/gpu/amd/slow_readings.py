@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
 from rackpulse.model.gpus.vendors import partition_uuid
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.amd import kfd
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices
 from rackpulse.producers.gpu.amd.files import CardFiles

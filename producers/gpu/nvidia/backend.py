@@ -14,7 +14,7 @@ import msgspec
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event, Inventory
 from rackpulse.model.gpus.xid_lines import LineJoiner, find_xid
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, DriverCards, Stamp
 from rackpulse.producers.gpu.child_backend import LONGEST_RETRY_S, ChildBackend
 from rackpulse.producers.gpu.drivers import NVIDIA_CARDS

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rackpulse.model import GpuProcessReading, Inventory, Link, MigReading
 from rackpulse.model.gpus.pcie import PCIE_FIELDS, is_placeholder
 from rackpulse.model.gpus.remedies import RECOVERY_ACTIONS
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.gpu.nvidia.client import NvmlClient, newest
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice, NvmlDevices

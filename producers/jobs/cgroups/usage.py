@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 
 from rackpulse.model import JobUsageReading
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.producers.host.sysfs import OpenFiles, parse_ranges
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.jobs.cgroups.files import JobCgroup, entry, has_process, number, read, reread, walk

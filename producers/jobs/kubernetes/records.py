@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from rackpulse.model import JobRecord
 from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
-from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.model.timestamps import microseconds
+from rackpulse.model.units import MILLI
 from rackpulse.producers.jobs.kubernetes import workloads
 from rackpulse.producers.jobs.kubernetes.objects import Pod, Termination
 from rackpulse.producers.runtime.timer import Timer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobUsageReading
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.backend import DriverCards, GpuBackend
 from rackpulse.producers.host.sysfs import sum_counts
 from rackpulse.producers.jobs.cgroups.files import JobCgroup

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lightkube.utils.quantity import parse_quantity
 
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.jobs.kubernetes.objects import Pod
 
 _KUBEFLOW, _LEADER_WORKER_SET = "training.kubeflow.org", "leaderworkerset.sigs.k8s.io"

@@ -11,7 +11,7 @@ from rackpulse.model import JobRecord, PendingJob, Sample
 from rackpulse.model.jobs import slurm_text
 from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S, UNFINISHED_STATES
 from rackpulse.model.jobs.slurm_text import FINAL_STATES, WAITING_STATES
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.jobs.slurm.commands import RowFormat, SlurmRow, run_slurm
 from rackpulse.producers.jobs.slurm.pending import PendingJobs
 from rackpulse.producers.jobs.slurm.poller import Poller

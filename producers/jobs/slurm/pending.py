@@ -7,7 +7,7 @@ from contextlib import suppress
 from rackpulse.model import PendingJob
 from rackpulse.model.jobs import slurm_text
 from rackpulse.model.jobs.node_states import REPEAT_S
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.jobs.slurm.commands import SlurmRow
 from rackpulse.producers.runtime.timer import Timer
 

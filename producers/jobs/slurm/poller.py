@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import TypeVar
 
 from rackpulse.config.agent import AgentSettings
-from rackpulse.model.readings import MILLI
+from rackpulse.model.units import MILLI
 from rackpulse.producers.jobs.slurm.commands import TIMEOUT_S
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings

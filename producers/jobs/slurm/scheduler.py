@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from rackpulse.model import JobUsageReading
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.producers.host.system import CLOCK_TICKS_PER_S
 from rackpulse.producers.jobs.cgroups.files import JobCgroup, number, pids, read, subfolders, walk
 from rackpulse.producers.jobs.scheduler import GpuAllocation, JobFacts, Scheduler

@@ -10,7 +10,7 @@ from rackpulse.model.checks import Measurement, Test
 
 _SIGMAS_PER_MAD = 1.4826  # Turns a median absolute deviation into a normal distribution's sigma.
 _NODE_SIGMAS, _PAIR_SIGMAS = 2, 4
-_LEAST_PARTNERS = 2
+_MIN_PARTNERS = 2
 _HEALTHY_LATENCY_SPREAD = 3
 """In a healthy fabric, latency differs by up to this factor between the nearest and the farthest nodes."""
 RETESTS_OF_A_NODE, RETESTS_OF_A_ROUTE = 3, 20
@@ -126,7 +126,7 @@ class Comparison:
 
     def _find_limits(self) -> tuple[float | None, float | None]:
         usual, limits = self.usual, self._limits
-        if usual is None or len(self.by_node) <= _LEAST_PARTNERS or self.test == "collective":
+        if usual is None or len(self.by_node) <= _MIN_PARTNERS or self.test == "collective":
             return None, None
         sigma = self._sigma(of_worse_half=False)
 
@@ -144,9 +144,9 @@ class Comparison:
     def _is_mostly_slow(self, own: Sequence[Measurement]) -> bool:
         """Whether most of a node's results are slow, or several turned slow during the check."""
         slow = [one for one in own if self.is_worse(one.value, self.node_limit)]
-        if len(slow) < (1 if self.test == "noise" else _LEAST_PARTNERS):
+        if len(slow) < (1 if self.test == "noise" else _MIN_PARTNERS):
             return False
-        return 2 * len(slow) > len(own) or len(self.turned_slow(slow)) >= _LEAST_PARTNERS
+        return 2 * len(slow) > len(own) or len(self.turned_slow(slow)) >= _MIN_PARTNERS
 
     def _is_to_blame(self, suspect: str) -> bool:
         """Whether a suspect is slow with partners that are not suspects.

@@ -11,13 +11,14 @@ from rackpulse.analysis.checks.comparison import Comparison, badness, median_res
 from rackpulse.analysis.checks.formatting import distance, figure, short_list, title
 from rackpulse.config.check import CheckThresholds
 from rackpulse.model.checks import Check, CheckFinding, Measurement, Summary, Test
-from rackpulse.model.readings import MICRO, wire_text
+from rackpulse.model.readings.base import wire_text
+from rackpulse.model.units import DAY_US
 from rackpulse.presentation.formatting import counted
 
 _CRITICAL_SHARE = 0.8
 """A node with less than this share of the usual bandwidth is a critical finding."""
-_MOST_PAIR_FINDINGS, _MOST_PAIRS_LISTED = 10, 100
-_BASELINE_MAX_AGE_US = 7 * 86_400 * MICRO
+_MAX_PAIR_FINDINGS, _MAX_PAIRS_LISTED = 10, 100
+_BASELINE_MAX_AGE_US = 7 * DAY_US
 _SHARED_CAUSES = "Look for what they share: the switches, PCIe settings, the MTU, firmware, or other traffic."
 
 
@@ -65,7 +66,7 @@ def slow_node(comparison: Comparison, node: str) -> CheckFinding:
 
 def slow_routes(comparison: Comparison, groups: Sequence[Sequence[Measurement]]) -> list[CheckFinding]:
     """One finding for each group of slow pairs, or one for all if there are many groups."""
-    if len(groups) > _MOST_PAIR_FINDINGS:
+    if len(groups) > _MAX_PAIR_FINDINGS:
         groups = [list(chain(*groups))]
     return [_slow_route(comparison, pairs) for pairs in groups]
 
@@ -93,7 +94,7 @@ def _slow_route(comparison: Comparison, pairs: Sequence[Measurement]) -> CheckFi
         summary += "; each does well with others"
     else:
         action = "Check them among more healthy nodes, to tell the nodes from the route."
-    worst_first = sorted(pairs, key=lambda one: -badness(test, one.value))[:_MOST_PAIRS_LISTED]
+    worst_first = sorted(pairs, key=lambda one: -badness(test, one.value))[:_MAX_PAIRS_LISTED]
     return CheckFinding(
         rule="check_slow_pair",
         severity="critical" if value is None else "warning",

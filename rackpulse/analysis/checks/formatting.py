@@ -6,8 +6,8 @@ from natsort import natsorted
 
 from rackpulse.model.checks import LOOPBACK, UNITS, Check, CheckFinding, PortErrors, Summary, Test
 from rackpulse.model.hostlists import fold
-from rackpulse.model.readings import MICRO
 from rackpulse.model.timestamps import to_datetime
+from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, duration_s, shortened
 from rackpulse.presentation.periods import format_time
 

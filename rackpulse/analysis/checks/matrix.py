@@ -12,7 +12,7 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.checks import Check, Summary
 from rackpulse.model.rows import Row
 
-_MOST_BLOCKS = 64
+_MAX_BLOCKS = 64
 _FAR_MARGINS = 3
 _MIRRORED = {"node": "peer", "peer": "node", "sent": "received", "received": "sent"}
 
@@ -96,7 +96,7 @@ def pair_matrix(
     check_id: str,
     summary: Summary,
     nodes: Sequence[str],
-    most_blocks: int = _MOST_BLOCKS,
+    most_blocks: int = _MAX_BLOCKS,
 ) -> Matrix:
     """The matrix of `nodes`, which must not be empty. Cells without a tried pair are left out."""
     side = math.ceil(len(nodes) / most_blocks)

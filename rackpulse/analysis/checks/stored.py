@@ -17,7 +17,7 @@ from rackpulse.system.errors import RackpulseError
 
 VIEWS = tuple(check_table.VIEWS.values())
 _LAST = "last"
-MOST_RUNS = 100
+MAX_RUNS = 100
 """How many checks a trend shows."""
 _EARLIER_RUNS = 20
 
@@ -133,7 +133,7 @@ _TREND = """
 def node_trends(connection: DuckDBPyConnection, node: str) -> dict[Series, list[Row]]:
     """The node's median `value` in each check, with that check's `usual` and `node_limit`, oldest first."""
     trends = defaultdict(list)
-    for row in select(connection, _TREND, node=node, most=MOST_RUNS):
+    for row in select(connection, _TREND, node=node, most=MAX_RUNS):
         trends[Series(*(row[name] for name in Series._fields))].append(row)
     order = natsorted(trends, lambda one: (list(UNITS).index(one.test), one.device or "", one.source))
     return {series: trends[series] for series in order}

@@ -10,7 +10,7 @@ from rackpulse.analysis.jobs.findings import FATAL_KINDS, TITLES, JobFinding, Ve
 from rackpulse.analysis.jobs.search import Job
 from rackpulse.model.rows import Row
 
-_MOST_FINDINGS = 2
+_MAX_FINDINGS = 2
 _SHOWN_FACTS = (
     *("State", "Tasks", "Elapsed", "Hung", "Cores", "Cores a task"),
     *("GPUs", "GPUs a task", "Peak memory", "Unused"),
@@ -51,7 +51,7 @@ def _brief(title: str, row: Row, facts: Iterable[tuple[str, str]], verdict: Verd
     first_of_kind: dict[str, JobFinding] = {}
     for finding in sorted(verdict.findings, key=_rank):
         first_of_kind.setdefault(finding.kind, finding)
-    chosen = list(first_of_kind.values())[:_MOST_FINDINGS]
+    chosen = list(first_of_kind.values())[:_MAX_FINDINGS]
     return Brief(
         row,
         title + (f": {row['name']}" if row["name"] else "") + " (simulated)" * (row["origin"] == "simulated"),

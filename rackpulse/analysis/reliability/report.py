@@ -25,7 +25,7 @@ VIEWS = ("incidents", "nodes", "gpu_inventory")
 Step = Literal["day", "week", "month"]
 STEPS: tuple[Step, ...] = get_args(Step)
 DEFAULT_SPAN = "30d"
-_MOST_PERIODS = 400
+_MAX_PERIODS = 400
 
 
 class Reliability(NamedTuple):
@@ -103,7 +103,7 @@ def _summary(incidents: Sequence[Row], period: Interval) -> Row:
 def step_for(period: Interval, asked: Step | None) -> Step:
     days = period.length / DAY
     step = asked or ("day" if days <= 14 else "week" if days <= 183 else "month")
-    return "month" if days / {"day": 1, "week": 7, "month": 30}[step] > _MOST_PERIODS else step
+    return "month" if days / {"day": 1, "week": 7, "month": 30}[step] > _MAX_PERIODS else step
 
 
 def parts_of(period: Interval, step: Step) -> Iterator[Interval]:

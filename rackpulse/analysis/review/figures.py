@@ -34,7 +34,7 @@ _WAITS = """
     GROUP BY ROLLUP (partition) ORDER BY is_total DESC, runs DESC, partition"""
 _GPU_JOULES = "coalesce(energy_j, power_w * samples * tick_s)"
 """A card without an energy counter still reports its power."""
-_MOST_MISSED = 0.02
+_MAX_MISSED = 0.02
 """If the store lacks more than this share of the earlier period, that period's sums are not shown."""
 
 
@@ -62,7 +62,7 @@ class Review(NamedTuple):
 
     @property
     def can_compare_sums(self) -> bool:
-        return self.first_at <= self.before.period.since + _MOST_MISSED * self.before.period.length
+        return self.first_at <= self.before.period.since + _MAX_MISSED * self.before.period.length
 
     def totals(self, name: str) -> tuple[float | None, float | None]:
         """Return a figure's value in this period, and in the one before."""

@@ -14,7 +14,7 @@ from rackpulse.presentation.formatting import amount, counted, percent, slurm_du
 from rackpulse.presentation.layouts import SIMULATED, UNKNOWN, Heading
 from rackpulse.presentation.periods import format_time
 
-_MOST_ROWS = 10
+_MAX_ROWS = 10
 _RESOURCES = {"gpus": ("gpu", "GPU", "gpu"), "cores": ("core", "core", "cpu")}
 """For each ranking, the words in `unused_<unit>_hours`, in a sentence, and in `<label>_efficiency_pct`."""
 _Show = Callable[[float], str]
@@ -213,8 +213,8 @@ def _costs(review: Review, rates: Rates) -> Section | None:
 
 
 def _top(title: str, headings: Sequence[Heading], rows: Sequence[Row]) -> Table:
-    note = f"These are the first {_MOST_ROWS} of {len(rows):,}." if rows[_MOST_ROWS:] else ""
-    return Table(title, headings, rows[:_MOST_ROWS], note)
+    note = f"These are the first {_MAX_ROWS} of {len(rows):,}." if rows[_MAX_ROWS:] else ""
+    return Table(title, headings, rows[:_MAX_ROWS], note)
 
 
 def _sum(review: Review, title: str, name: str, show: _Show = amount, rate: float = 1) -> Comparison:

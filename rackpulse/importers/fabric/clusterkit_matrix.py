@@ -14,7 +14,7 @@ from rackpulse.importers.fabric import clusterkit
 from rackpulse.importers.fabric.checks import contents_of, new_check, refuse_bad_names, refuse_too_many
 from rackpulse.importers.text import TextFile, quoted
 from rackpulse.model.checks import MAX_VALUE, Measurement
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.system.errors import RackpulseError
 
 NAME = "ClusterKit's matrix"

@@ -16,7 +16,7 @@ from rackpulse.importers.fabric.checks import contents_of, new_check, refuse_bad
 from rackpulse.importers.fabric.task_output import Lines, by_task, has_line, label_notes
 from rackpulse.importers.text import TextFile
 from rackpulse.model.checks import Check, CheckFinding, Measurement, to_figure
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.presentation.formatting import counted
 from rackpulse.system.errors import RackpulseError
 

@@ -14,7 +14,7 @@ from rackpulse.importers.text import TextFile
 from rackpulse.model import perftest
 from rackpulse.model.checks import Check, Measurement, to_figure
 from rackpulse.model.perftest import Result
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.system.errors import RackpulseError
 
 NAME = "perftest's output"

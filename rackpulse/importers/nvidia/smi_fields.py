@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from rackpulse.importers.numbers import Quantity, convert_cells
 from rackpulse.model.gpus.xid_lines import short_pci_address
-from rackpulse.model.readings import MILLI, wire_text
+from rackpulse.model.readings.base import wire_text
 from rackpulse.model.readings.gpu import NO_WORK
+from rackpulse.model.units import MILLI
 
 Parser = Callable[[Sequence[str], str], Sequence[Any]]
 """Converts a column's cells, given the unit in its header."""

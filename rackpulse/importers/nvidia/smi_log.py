@@ -14,10 +14,10 @@ from rackpulse.model import GpuInventory
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.gpus.pcie import is_placeholder
 from rackpulse.model.metrics import Gauge
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 
 # GPUs are read about 25 ms apart, and `nvidia-smi -l` pauses for a second or more.
-_LEAST_PAUSE_US = 50_000
+_MIN_PAUSE_US = 50_000
 _SURE_PAUSE_US = 900_000
 
 
@@ -131,7 +131,7 @@ def _bursts(rows: list[int], times_us: Sequence[int]) -> list[list[int]]:
     """Split the rows wherever nvidia-smi seems to have paused between two sweeps."""
     steps_us = sorted(times_us[after] - times_us[before] for before, after in pairwise(rows)) or [0]
     long_us = steps_us[int(len(steps_us) * 0.97)]  # With up to 32 GPUs, over 3% of steps are between sweeps.
-    pause_us = min(max(long_us / 2, _LEAST_PAUSE_US), _SURE_PAUSE_US)
+    pause_us = min(max(long_us / 2, _MIN_PAUSE_US), _SURE_PAUSE_US)
     bursts = [rows[:1]]
     for before, row in pairwise(rows):
         if times_us[row] - times_us[before] >= pause_us:

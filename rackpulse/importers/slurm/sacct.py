@@ -11,7 +11,7 @@ from rackpulse.importers.slurm.sacct_table import looks_like_sacct, read_rows
 from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import possible_times_us, zone_note
 from rackpulse.model.jobs.slurm_text import Tres
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 NAME = sacct_runs.NAME
 

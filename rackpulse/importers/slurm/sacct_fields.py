@@ -8,7 +8,7 @@ from typing import Any
 from rackpulse.importers.slurm.sacct_runs import STATES
 from rackpulse.importers.times import TIME_FORMAT_FIX, is_time, lacks_seconds
 from rackpulse.model.jobs import slurm_text
-from rackpulse.model.readings import wire_text
+from rackpulse.model.readings.base import wire_text
 
 FREE_TEXT = frozenset(
     {"jobname", "submitline", "workdir", "constraints", "comment", "admincomment", "systemcomment"}

@@ -9,7 +9,7 @@ from rackpulse.importers.slurm import sacct_runs
 from rackpulse.importers.slurm.sacct_runs import STATES, AccountingEntry, JobWithSteps, contents_of
 from rackpulse.importers.text import TextFile
 from rackpulse.model.jobs import slurm_text
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.system.errors import RackpulseError
 
 NAME = sacct_runs.NAME

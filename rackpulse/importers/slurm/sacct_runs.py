@@ -12,7 +12,7 @@ from rackpulse.model import JobRecord
 from rackpulse.model.jobs.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
 from rackpulse.model.jobs.records import UNFINISHED_STATES
 from rackpulse.model.jobs.slurm_text import FINAL_STATES, WAITING_STATES, Tres
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.system.errors import RackpulseError
 
 NAME = "the output of sacct"

@@ -23,7 +23,7 @@ _ID = re.compile(r"(?<![\w:.-])\d{1,10}(?![\d:-])")
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _UNQUOTED = "\x1f"
 """Replaces the delimiter once a spreadsheet's quotes are removed."""
-_MOST_LINES_IN_A_ROW = 1000
+_MAX_LINES_IN_A_ROW = 1000
 _MAX_SPLITS = 2000
 _LONGEST_HEADER = 10_000
 
@@ -164,7 +164,7 @@ def _lines_of_row(lines: Sequence[tuple[int, str]], place: int, layout: _Layout)
     """The lines of one row, which are several if a value holds line feeds. A whole row is never joined."""
     texts, needed = [lines[place][1]], len(layout.names) - 1
     found = texts[0].count(layout.delimiter)
-    for later in range(place + 1, min(place + _MOST_LINES_IN_A_ROW, len(lines))):
+    for later in range(place + 1, min(place + _MAX_LINES_IN_A_ROW, len(lines))):
         if found >= needed or (more := lines[later][1].count(layout.delimiter)) >= needed:
             break
         texts.append(lines[later][1])

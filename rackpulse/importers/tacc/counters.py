@@ -7,11 +7,11 @@ from typing import NamedTuple
 from rackpulse.importers.tacc.names import CACHE_AGENT, CORE, MEMORY_CONTROLLER
 from rackpulse.importers.tacc.snapshots import Counts, Snapshot
 from rackpulse.model import CpuReading, PerfReading
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 
 _ENABLED = 1 << 22
 _USUAL_BITS = 48
-_MOST_EVENTS_PER_US = 20_000
+_MAX_EVENTS_PER_US = 20_000
 """Four instructions in each cycle at 5 GHz."""
 _LINE_BYTES = 64
 
@@ -38,7 +38,7 @@ _WEIGHTS: dict[str, dict[str, dict[int, int] | dict[str, int]]] = {
 }
 """For each type and each field of `PerfReading`, the events that add up to it."""
 
-_MOST_PACKAGE_W = 400
+_MAX_PACKAGE_W = 400
 _REGISTER_RANGE_UJ = 2**18 * MICRO
 """2^32 steps of 2^-14 J, which is the coarsest unit that a server has. `W=32` is the width before scaling."""
 _NEVER_WRAPS = 2**62
@@ -62,7 +62,7 @@ class PerfCounters:
         values, ranges = {}, {}
         for register, value, bits in _registers(snapshot):
             values[register], ranges[register] = value, 2**bits
-        greatest = (snapshot.ts_us - self._ts_us) * _MOST_EVENTS_PER_US
+        greatest = (snapshot.ts_us - self._ts_us) * _MAX_EVENTS_PER_US
         growth = {one: (value - self._values.get(one, 0)) % ranges[one] for one, value in values.items()}
         # A reset looks like a wrap with an impossible increase, and a long interval can hide a wrap.
         is_plausible = all(growth[one] <= greatest < ranges[one] for one in values)
@@ -132,7 +132,7 @@ class PackageEnergy:
 
     def add_to(self, reading: CpuReading, snapshot: Snapshot) -> None:
         now_uj, before_uj = _energies_uj(snapshot), self._before_uj
-        greatest_uj = (snapshot.ts_us - self._ts_us) * _MOST_PACKAGE_W
+        greatest_uj = (snapshot.ts_us - self._ts_us) * _MAX_PACKAGE_W
         self._ts_us, self._before_uj = snapshot.ts_us, now_uj
         if not now_uj:
             return

@@ -9,7 +9,7 @@ from rackpulse.importers.tacc import readings
 from rackpulse.importers.tacc.counters import PackageEnergy, PerfCounters
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import JobUsageReading, Sample
-from rackpulse.model.readings import MICRO, MILLI
+from rackpulse.model.units import MICRO, MILLI
 
 _LONGEST_IDLE_STEP_US = 5400 * MICRO
 """Older monitors sample an idle node once an hour."""

@@ -10,7 +10,7 @@ from rackpulse.importers.tacc.names import CORE, MEMORY_CONTROLLER, schema_of
 from rackpulse.importers.tacc.snapshots import Schema, Snapshot
 from rackpulse.importers.text import NOT_ROWS, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import median_tick_ms
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.system.errors import RackpulseError
 
 NAME = "a raw file of HPCPerfStats"
@@ -23,8 +23,8 @@ _START = re.compile(
 _ROW = re.compile(r"\w+ \S+( @\w+)?( \d+)+", re.ASCII)
 _VALUES = re.compile(r"(?:[0-9]{1,20} )*")
 _JOB_ID = re.compile(r"(?!0$)\w[-\w.+\[\]]{0,79}", re.ASCII)
-_MOST_DEVICES = {"cpu": 8192, CORE: 8192}
-_USUAL_MOST_DEVICES = 512
+_MAX_DEVICES = {"cpu": 8192, CORE: 8192}
+_USUAL_MAX_DEVICES = 512
 _BY_SOCKET = (
     "The file does not say which socket a CPU or a memory controller is in, so all count as socket 0."
 )
@@ -169,7 +169,7 @@ class _Reader:
         elif not _VALUES.fullmatch(" ".join([*values, ""])):
             value = next(value for value in values if not _VALUES.fullmatch(f"{value} "))
             raise ValueError(f"{quoted(value)} is not a count; fix or delete the row")
-        elif len(device.encode()) > 64 or len(lines) >= _MOST_DEVICES.get(schema.type, _USUAL_MOST_DEVICES):
+        elif len(device.encode()) > 64 or len(lines) >= _MAX_DEVICES.get(schema.type, _USUAL_MAX_DEVICES):
             raise ValueError(f"the sample has too many {type} rows, or too long a device's name")
         elif (type, device) in self._devices:
             raise ValueError(f"the sample has {type} {device} twice; fix or delete the row")

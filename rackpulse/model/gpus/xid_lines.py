@@ -6,7 +6,8 @@ from datetime import datetime
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
 from rackpulse.model.gpus.xids import OFF_THE_BUS, SAME_XID_US
-from rackpulse.model.readings.base import LONG_TEXT_BYTES, MICRO, wire_text
+from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.units import MICRO
 
 _ADDRESS = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _XID = re.compile(rf"(?:NVRM: |\b(?P<switch>S))Xid \((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): (?P<code>\d{{1,9}}),")

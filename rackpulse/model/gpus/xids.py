@@ -25,8 +25,9 @@ from rackpulse.model.gpus.remedies import (
     WATCH,
     recovery,
 )
-from rackpulse.model.readings.base import MICRO, Severity
+from rackpulse.model.readings.base import Severity
 from rackpulse.model.rows import Row
+from rackpulse.model.units import MICRO
 
 APPLICATION_STOPPED, REMAP_PENDING, REMAP_FAILED, OFF_THE_BUS, RECOVERY_CHANGED = 43, 63, 64, 79, 154
 SAME_XID_US = 30 * MICRO

@@ -17,7 +17,7 @@ SWITCHED_OFF = "powered.down|powering_"
 """A regular expression for the `scheduler_state` of a node that is off, whether drained or not."""
 REPEAT_S = 3600
 """How often the poller sends everything again, changed or not."""
-CURRENT_FOR_S = 2 * REPEAT_S + 600
+STATE_HOLDS_S = 2 * REPEAT_S + 600
 """How long a record is believed if it is not resent."""
 
 

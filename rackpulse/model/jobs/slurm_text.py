@@ -9,7 +9,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rackpulse.model.jobs.records import NODE_LIST_BYTES
-from rackpulse.model.readings import MICRO, wire_text
+from rackpulse.model.readings.base import wire_text
+from rackpulse.model.units import MICRO
 
 FINAL_STATES = (
     *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),

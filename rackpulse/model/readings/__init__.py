@@ -4,7 +4,3 @@ The order of fields is the wire format and their names are the store's columns: 
 default of None, and never move, rename or remove one. Values are integers in native units, counters are
 raw, and None means not measured.
 """
-
-from rackpulse.model.readings.base import MICRO, MILLI, Reading, wire_text
-
-__all__ = ["MICRO", "MILLI", "Reading", "wire_text"]

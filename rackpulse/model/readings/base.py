@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from rackpulse.model.metrics import INT64_MAX, Ceiling, Counter, Rate
+from rackpulse.model.units import MICRO
 from rackpulse.system.text import REPLACEMENT, to_text
 
-MILLI = 1_000
-MICRO = 1_000_000
 PERCENT = (0, 100)
 DEGREES_C = (-60, 200)
 YES_OR_NO = (0, 1)

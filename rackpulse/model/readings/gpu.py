@@ -6,7 +6,6 @@ from typing import Annotated
 from rackpulse.model.metrics import Ceiling, Counter, Flags, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import (
     DEGREES_C,
-    MILLI,
     PERCENT,
     YES_OR_NO,
     Int,
@@ -18,6 +17,7 @@ from rackpulse.model.readings.base import (
     time_spent,
 )
 from rackpulse.model.readings.jobs import RUN
+from rackpulse.model.units import MILLI
 
 # Bit 0x1 only means that the GPU is idle, so it is not listed as a throttle reason.
 _THROTTLE_REASONS = (

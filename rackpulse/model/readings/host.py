@@ -5,8 +5,6 @@ from typing import Annotated
 from rackpulse.model.metrics import Ceiling, Counter, Epoch, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import (
     DEGREES_C,
-    MICRO,
-    MILLI,
     YES_OR_NO,
     Int,
     Name,
@@ -16,6 +14,7 @@ from rackpulse.model.readings.base import (
     errors,
     time_spent,
 )
+from rackpulse.model.units import MICRO, MILLI
 
 _TWICE_THE_CORES = Ceiling("cores", per_us=2)
 _MILLIDEGREES_C = (DEGREES_C[0] * MILLI, DEGREES_C[1] * MILLI)

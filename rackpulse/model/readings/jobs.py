@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from rackpulse.model.metrics import Gauge, Key, Rate, Text
-from rackpulse.model.readings.base import MICRO, MILLI, Int, Name, Reading, Str, cpu_time, errors
+from rackpulse.model.readings.base import Int, Name, Reading, Str, cpu_time, errors
+from rackpulse.model.units import MICRO, MILLI
 
 JOB_ID = Key("Slurm's raw id of the job, or `NAMESPACE/NAME` under Kubernetes")
 CGROUP_ID = Key("Identifies this allocation of the job on the node; a requeue gets a new one")

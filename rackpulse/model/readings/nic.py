@@ -5,7 +5,8 @@ from typing import Annotated
 import msgspec
 
 from rackpulse.model.metrics import Ceiling, Counter, Epoch, Gauge, Key, Rate, Text
-from rackpulse.model.readings.base import MILLI, Int, Name, Reading, Str, errors
+from rackpulse.model.readings.base import Int, Name, Reading, Str, errors
+from rackpulse.model.units import MILLI
 
 UP_STATES = ("ACTIVE", "ACTIVE_DEFER", "up")
 LINK_ERRORS = (

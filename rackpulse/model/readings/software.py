@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from rackpulse.model.metrics import Gauge, Key, Text
-from rackpulse.model.readings.base import MICRO, MILLI, Int, LongText, Name, Reading, Str
+from rackpulse.model.readings.base import Int, LongText, Name, Reading, Str
+from rackpulse.model.units import MICRO, MILLI
 
 
 class ProcessReading(Reading):

@@ -1,6 +1,6 @@
 """Faults of a port or its cable."""
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.ports import LIMITS

@@ -1,11 +1,12 @@
 """Faults of a card, its links or its driver."""
 
+from rackpulse.model.units import MINUTE_US
 from rackpulse.simulator.cards import POWER_BRAKE, TOO_HOT
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.look_alikes import reboot
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 STUCK = ("job_hang", "job_idle_gpus")
 """The rules that may rightly fire for a job that has lost a rank."""

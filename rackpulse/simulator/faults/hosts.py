@@ -1,6 +1,6 @@
 """Faults of a whole node, and outages between the nodes and the processors."""
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.simulator.faults.gpus import STUCK
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.host import MOUNTS_GIB

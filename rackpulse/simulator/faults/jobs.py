@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.simulator.cards import APPLICATION_CLOCKS
 from rackpulse.simulator.faults.fabric import FLAPPED, retrain
 from rackpulse.simulator.faults.gpus import overheat
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan, lasting
+from rackpulse.simulator.timeline import TimeSpan, lasting
 
 _HANG, _STRAGGLER = ["job_hang"], ["job_straggler"]
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.fleet import Fleet
 from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.slowdowns import RankState, Slowdown, clock_share_for
-from rackpulse.simulator.timeline import MINUTE_US, TimeSpan
+from rackpulse.simulator.timeline import TimeSpan
 from rackpulse.simulator.workload import SimulatedJob
 
 

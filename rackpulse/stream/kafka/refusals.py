@@ -18,7 +18,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from rackpulse.stream.kafka.access import Brokers
 
 _TIMEOUT_S = 2
-_MOST_BROKERS = 3
+_MAX_BROKERS = 3
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an address.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
 
@@ -34,7 +34,7 @@ async def find_refusal(brokers: Brokers) -> str | None:
     cause = None
     try:
         async with asyncio.timeout(_TIMEOUT_S), asyncio.TaskGroup() as tasks:
-            for host, port, _ in collect_hosts(brokers.addresses)[:_MOST_BROKERS]:
+            for host, port, _ in collect_hosts(brokers.addresses)[:_MAX_BROKERS]:
                 tasks.create_task(_probe_cluster(brokers, (host, port)))
     except* _ConnectionDeniedError as refusals:
         cause = str(refusals.exceptions[0])
@@ -45,7 +45,7 @@ async def find_refusal(brokers: Brokers) -> str | None:
 
 async def _probe_cluster(brokers: Brokers, first: Address) -> None:
     """Try a broker and then the addresses that it advertises, which its certificate may not cover."""
-    for address in [other for other in await _probe(brokers, first) if other != first][:_MOST_BROKERS]:
+    for address in [other for other in await _probe(brokers, first) if other != first][:_MAX_BROKERS]:
         await _probe(brokers, address)
 
 

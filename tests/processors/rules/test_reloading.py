@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rackpulse.config.alerts import AlertSettings, AlertThresholds, Silence
+from rackpulse.config.alerts import AlertSettings, AlertThresholds, SilenceSettings
 from rackpulse.config.loading import load_settings
 from rackpulse.config.watching import SettingsWatcher
 from rackpulse.model import ALERTS_TOPIC, decode_alert
@@ -131,7 +131,7 @@ async def test_rules_reload_and_a_bad_file_leaves_them_in_force(site):
 def test_processors_whose_settings_differ_say_so_and_undo_no_silence(store, monkeypatch):
     monkeypatch.setattr(reloading, "TOLERATED_S", 0)
     monkeypatch.setattr(reloading, "COMPARE_EVERY_S", 0)
-    newer = AlertSettings(thresholds=AlertThresholds(hang_s=30), silences=(Silence("n1"),))
+    newer = AlertSettings(thresholds=AlertThresholds(hang_s=30), silences=(SilenceSettings("n1"),))
     Reloader(store, newer).refresh(FIRST)
     (older := Reloader(store, AlertSettings())).refresh(SECOND)
     assert older.inputs.responses.silence_of("xid", ["n1"], datetime.now(UTC))

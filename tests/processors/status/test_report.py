@@ -19,8 +19,8 @@ from rackpulse.processors.rules.node.state import NodeState
 from rackpulse.processors.status import flow, spools
 from rackpulse.processors.status.report import examine
 from rackpulse.processors.status.store import read_checkpoint_status
-from rackpulse.stream import lag
 from rackpulse.stream.interface import Partition
+from rackpulse.stream.kafka import offsets
 from rackpulse.stream.spool.queue import Spool
 from tests.support.samples import PARTITION, at, ingest, packed, records, sample
 from tools.local_kafka import free_port
@@ -126,7 +126,7 @@ def test_a_spool_that_feeds_something_else_gives_no_lag(store, spool):
 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_kafka_that_is_away_is_bad_and_the_rest_is_told(store, monkeypatch, hangs):
-    monkeypatch.setattr(lag, "REQUEST_TIMEOUT_MS", 100)
+    monkeypatch.setattr(offsets, "REQUEST_TIMEOUT_MS", 100)
     checkpoint(store, "kafka-ab.0", 50)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         report = report_on(store, at(1), kafka=f"127.0.0.1:{mute.getsockname()[1] if hangs else free_port()}")

@@ -3,7 +3,7 @@
 from tests.rehearsal.nodes import MadeUpNode
 from tests.support.nvml import PCI_ADDRESSES
 
-_MOST_PORTS = 8
+_MAX_PORTS = 8
 _EXCLUDABLE = ["cpu", "gpu", "rdma", "netdev", "disk", "sensor", "inventory", "log_files"]
 
 
@@ -59,7 +59,7 @@ def gpu_is_added(site, _):
 
 
 def port_is_added(site, chance):
-    if (node := made_up_node(site, chance)).ports < _MOST_PORTS:
+    if (node := made_up_node(site, chance)).ports < _MAX_PORTS:
         site.grow(node.add_port())
 
 

@@ -15,9 +15,9 @@ from rackpulse.stream.interface import Assignment, Outgoing, StreamUnavailableEr
 from rackpulse.stream.kafka.access import brokers_of
 from rackpulse.stream.kafka.broker import Sender, calling_kafka, create_missing_topics
 from rackpulse.stream.kafka.follow import follow_node
+from rackpulse.stream.kafka.offsets import fetch_offset_ranges
 from rackpulse.stream.kafka.refusals import find_refusal
 from rackpulse.stream.kafka.stream import open_kafka_stream
-from rackpulse.stream.lag import fetch_offset_ranges
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.kafka_locks import PASSWORD

@@ -1,7 +1,7 @@
 import pytest
 
 from rackpulse.model import decode_sample
-from rackpulse.stream.lag import inspect_spool
+from rackpulse.stream.spool.inspection import inspect_spool
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.system.errors import RackpulseError
 from tests.support.disks import filled, small_disk

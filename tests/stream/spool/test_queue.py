@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from rackpulse.model import decode_sample
-from rackpulse.stream.lag import inspect_spool
+from rackpulse.stream.spool.inspection import inspect_spool
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.stream.spool.tally import SpoolTally, read_tally
 from rackpulse.system.errors import RackpulseError

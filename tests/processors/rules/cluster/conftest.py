@@ -2,7 +2,7 @@ import pytest
 
 from rackpulse.config.alerts import AlertSettings, AlertThresholds
 from rackpulse.model import ALERTS_TOPIC, decode_alert
-from rackpulse.model.readings import MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rules.cluster import engine, rounds
 from rackpulse.processors.rules.cluster.rounds import Rounds

@@ -1,5 +1,5 @@
 from rackpulse.analysis.checks.findings import LinkRate
-from rackpulse.config.alerts import AlertSettings, Silence
+from rackpulse.config.alerts import AlertSettings, SilenceSettings
 from rackpulse.model.checks import CheckFinding
 from rackpulse.processors.rules.backtest import backtest
 from rackpulse.processors.rules.cluster.checks import CheckState, judge_check
@@ -51,7 +51,7 @@ def test_an_alert_that_no_check_looks_at_again_ends_after_a_week(site):
 
 
 def test_silenced_and_imported_findings_reach_nobody_but_a_backtest(site):
-    site.configure(silences=(Silence(nodes="n2"),))
+    site.configure(silences=(SilenceSettings(nodes="n2"),))
     imported = checked(matrix(5, slow={"n4": 50}), 1, origin="imported", source="clusterkit")
     store_checks(site.store, [checked(matrix(5, slow=SLOW), 0), imported])
     assert site.round(10) == []

@@ -2,7 +2,7 @@ import shutil
 
 import pyarrow as pa
 
-from rackpulse.config.alerts import Silence
+from rackpulse.config.alerts import SilenceSettings
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.schemas.alerts import to_row
 from rackpulse.sinks.tables.schemas.catalogue import ALERTS
@@ -86,7 +86,7 @@ def test_an_alert_is_closed_although_both_its_node_and_its_checkpoint_are_gone(s
 
 
 def test_an_alert_that_was_never_published_is_closed_only_in_the_store(site):
-    site.configure(silences=(Silence(nodes="n1"),))
+    site.configure(silences=(SilenceSettings(nodes="n1"),))
     site.send(faulty(0))
     lose_checkpoints(site)
     site.run([10, 70], "n1")

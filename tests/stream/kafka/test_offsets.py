@@ -8,7 +8,7 @@ from rackpulse.model import SAMPLES_TOPIC
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.status.report import examine
 from rackpulse.stream.kafka.broker import create_missing_topics
-from rackpulse.stream.lag import fetch_offset_ranges
+from rackpulse.stream.kafka.offsets import fetch_offset_ranges
 from tests.support.samples import records, sample
 
 
