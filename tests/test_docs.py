@@ -1,4 +1,4 @@
-"""Links between the Markdown files lead somewhere."""
+"""The links and source paths in the Markdown files lead somewhere."""
 
 import os
 import re
@@ -10,6 +10,15 @@ from urllib.parse import unquote, urlsplit
 from markdown_it import MarkdownIt
 
 from tests.support.programs import REPOSITORY
+
+SOURCE_PATH = re.compile(
+    r"`((?:app|benchmarks|processors|producers|rackpulse|sinks|tests|tools)/[\w/]*\.py)`"
+)
+CREATED_BY_GUIDES = {
+    "producers/collectors/files.py",
+    "rackpulse/importers/site_log.py",
+    "tests/app/pages/test_heat.py",
+}
 
 
 def markdown_files():
@@ -54,6 +63,12 @@ def test_every_relative_link_and_anchor_resolves():
     pages = list(markdown_files())
     assert REPOSITORY / "docs/tutorial.md" in pages
     assert {str(page): broken for page in pages if (broken := broken_links(page))} == {}
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    named = {path for page in markdown_files() for path in SOURCE_PATH.findall(page.read_text())}
+    assert "processors/service.py" in named
+    assert {path for path in named if not (REPOSITORY / path).exists()} == CREATED_BY_GUIDES
 
 
 def test_the_readme_links_to_every_page_of_the_manual():

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoreAccess:
-    """The store as one viewer may read it. Users and leads get only the views of their own jobs."""
+    """The store as one viewer may read it. Users and leads get only the views within their scope."""
 
     data: StoreAddress
     viewer: Viewer

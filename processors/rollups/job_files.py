@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 import duckdb
 
+from rackpulse.model.units import HOUR_US
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table, check_table_if_due, left_out
 from rackpulse.sinks.tables.maintenance.reading import BadFileError, check_file
@@ -25,7 +26,6 @@ from rackpulse.system.errors import describe
 PENDING_MINUTES = Pending(USAGE_MINUTES, USAGE_HOURS)
 _READ = (USAGE_MINUTES, USAGE_HOURS, JOB_RECORDS, JOB_SUMMARIES, ALERTS)
 """The minutes come before their hours. In the other order, a rollup could hide rows."""
-HOUR_US = 3_600_000_000
 
 
 class JobFiles:

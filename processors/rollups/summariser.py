@@ -27,13 +27,14 @@ from rackpulse.analysis.queries import select
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import microseconds
+from rackpulse.model.units import HOUR_US
 from rackpulse.processors.rollups.corrections import (
     CorrectionWriter,
     missing_corrections,
     needs_corrections,
     whole_hours,
 )
-from rackpulse.processors.rollups.job_files import HOUR_US, JobFiles
+from rackpulse.processors.rollups.job_files import JobFiles
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.schemas.catalogue import (
     JOB_SUMMARIES,

@@ -59,7 +59,8 @@ class _Server(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exception()
-        if isinstance(error, Exception) and not isinstance(error, OSError):  # The client has hung up.
+        # An OSError only means that the client has hung up.
+        if isinstance(error, Exception) and not isinstance(error, OSError):
             self._warnings.warn("scrape", f"A scrape has failed: {describe(error)}")
 
 

@@ -37,7 +37,7 @@ async def run_agent(settings: Settings, spool_folder: Path, stop: asyncio.Event)
             Spool(spool_folder, "writer", limit_bytes=limit_bytes, drops_on_full_disk=True)
         )
         gate = SpoolGate(settings, spool_folder)
-        hardware = HardwareRecorder(spool_folder, settings.alerts.thresholds.forget_after_days * 86_400)
+        hardware = HardwareRecorder(spool_folder, settings.alerts.thresholds.forget_after_s)
         on_sampled = _serve_metrics(agent, sampler, hardware, stack)
         forwarder = None
         if settings.kafka.brokers:

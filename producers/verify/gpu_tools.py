@@ -117,7 +117,8 @@ def _amd_values(
         card = ours.get(pci)
         is_partition = not card and f"{pci[:-1]}0" in ours
         if not is_partition and not (card and card.is_excluded(settings)):
-            values = _numbers(card.label if card else f"GPU {pci}", cells, fields)
+            known = {name: text for name, text in cells.items() if text and not text.startswith("-")}
+            values = _numbers(card.label if card else f"GPU {pci}", known, fields)
             yield from (one for one in values if one.value or one.field not in _NEVER_ZERO)
 
 

@@ -53,6 +53,10 @@ class AlertThresholds(TomlTable, frozen=True):
     straggler_pct: Annotated[float, Meta(ge=1, le=100)] = 6
     idle_gpus_s: Seconds = 900
 
+    @property
+    def forget_after_s(self) -> float:
+        return self.forget_after_days * 86_400
+
 
 class CustomRule(TomlTable, frozen=True):
     view: str

@@ -87,9 +87,10 @@ class CommandChecks:
         `send` puts the request in an annotation on the node, and the answer reaches the store as a log line.
         """
         request_id, deadline_s = secrets.token_hex(8), time.monotonic() + _AGENT_TIMEOUT_S
+        data = self._settings.get().data
         send(node, f"{request_id} {repaired or ''}".strip())
         while time.monotonic() < deadline_s and not self.stop.wait(_AGENT_POLL_S):
-            if answer := _stored_answer(self._settings.get().data, node, request_id):
+            if answer := _stored_answer(data, node, request_id):
                 return answer
         return f"cannot tell: its agent's answer did not reach the store in {_AGENT_TIMEOUT_S} s"
 

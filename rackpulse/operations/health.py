@@ -142,7 +142,7 @@ def judge(
     known, unchecked = KnownHardware(), []
     if spool_folder:
         with suppress(OSError):
-            known = read_known_hardware(spool_folder, alerts.thresholds.forget_after_days * 86_400)
+            known = read_known_hardware(spool_folder, alerts.thresholds.forget_after_s)
         repaired_s = repaired_s or last_repair_s(spool_folder)
         if snapshot.has_gpus and not known.gpus and not alerts.expected:
             unchecked.append(f"missing hardware, since no agent's record can be read in {spool_folder}")

@@ -72,9 +72,8 @@ class _Notifier:
         # Register after catching up, so that a new receiver is not sent the history.
         for name, kind in kinds.items():
             self._outbox.register(name, kind)
-        if (
-            copy
-        ):  # Otherwise a successor would register them anew, and miss the alerts that resolve meanwhile.
+        if copy:
+            # Otherwise a successor would register them anew, and miss the alerts that resolve meanwhile.
             await copy.save()
         await self._read_silences()
         log.info("Delivering alerts to %s", ", ".join(kinds) or "no receiver")

@@ -35,7 +35,7 @@ def begin_upgrade(storage: Storage, identity: Identity) -> Identity:
 
 
 def finish_upgrade(storage: Storage, identity: Identity) -> Identity:
-    """Record which windows are missing, so that `Committer` adds them. Repair the tables' logs first."""
+    """Record which windows are missing, so that the next flush adds them. Repair the tables' logs first."""
 
     def offsets(spec: TableSpec) -> dict[str, int]:
         delta_log = DeltaLog(storage, spec)

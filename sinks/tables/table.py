@@ -60,7 +60,7 @@ def _open(storage: Storage, spec: TableSpec, version: int | None = None) -> Delt
 
 
 def _file_fields(snapshot: DeltaTable, *names: str) -> Iterator[tuple[Any, ...]]:
-    """Yield each file's path, and these fields of its entry in the log. Times are in microseconds."""
+    """Yield each file's path, and these fields of its entry in the log. Its statistics of times are in µs."""
     actions = pa.table(snapshot.get_add_actions(flatten=True))
     if actions.num_rows:
         columns = actions.select(["path", *names]).columns

@@ -143,5 +143,5 @@ def _attached(file: Path) -> Iterator[duckdb.DuckDBPyConnection]:
 
 @cache
 def _writing_engine() -> duckdb.DuckDBPyConnection:
-    """Opening a database costs as much as a refresh, so it is kept. A full disk can ruin it for any query."""
+    """Kept, since opening one costs as much as a refresh. Not the shared one, as a full disk can ruin it."""
     return connect_in_memory()

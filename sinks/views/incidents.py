@@ -115,11 +115,11 @@ _RUNS = """FROM jobs JOIN (
     SELECT job_id, run, node, gpus AS gpus_on_node FROM job_nodes SEMI JOIN faults USING (node)
 ) USING (job_id, run)"""
 # A drained node finishes its jobs, and one that nobody has drained goes on taking them. A running
-# job holds its GPUs until now, although its summary may be minutes old.
+# job's summary may be minutes old, so it counts as holding its GPUs for up to 10 minutes more.
 _HELD_BY_JOBS = """
     SELECT failures.node, nth, gpus_on_node, greatest(runs.started_at, failures.started_at) AS since,
-        least(back_at, now(), if(state = 'RUNNING', NULL,
-            to_timestamp(epoch(runs.started_at) + elapsed_s + coalesce(suspended_s, 0))
+        least(back_at, now(), to_timestamp(
+            epoch(runs.started_at) + elapsed_s + coalesce(suspended_s, 0) + if(state = 'RUNNING', 600, 0)
         )) AS until
     FROM failures JOIN runs ON runs.node = failures.node AND runs.started_at < back_at
     WHERE gpus_on_node > 0 AND since < until"""

@@ -98,7 +98,7 @@ def node_clock_verdicts(
                 gist=str(clock.apart_since_us),  # This changes when the clock is stepped again.
                 since_us=clock.apart_since_us,
                 clear_s=limits.resolve_after_s,
-                forget_s=limits.forget_after_days * 86_400,
+                forget_s=limits.forget_after_s,
             )
     return verdicts
 

@@ -158,7 +158,7 @@ class ClusterRules:
             or any(abs(sample.ts_us - now_us) < _SAME_DAY_US for sample in samples.values())
         )
         alerted = self.state.presence.open.get("node_silent", {})
-        forget_after_s = self.limits.forget_after_days * 86_400
+        forget_after_s = self.limits.forget_after_s
         self.nodes = {}
         for name in retire_old_nodes(known, now_us, forget_after_s, self.is_sure_of_time, alerted):
             backlog = backlogs.get(samples[name].partition, Backlog())

@@ -12,7 +12,7 @@ from rackpulse.config.alerts import AlertThresholds
 from rackpulse.model import Alert
 from rackpulse.model.rules import is_node_rule
 from rackpulse.model.timestamps import microseconds, to_datetime
-from rackpulse.model.units import DAY_US
+from rackpulse.model.units import MICRO
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.history import StoredHistory
@@ -50,7 +50,7 @@ class Orphans:
             if not is_node_rule(alert.rule):
                 return "its rule lost track of it"
             if (sample := samples.get(alert.node or "")) is None:  # Its checkpoint is lost, or yet to come.
-                is_old = now_us - microseconds(alert.updated_at) > limits.forget_after_days * DAY_US
+                is_old = now_us - microseconds(alert.updated_at) > limits.forget_after_s * MICRO
                 return "the node is retired" if is_old else None
             if alert.node not in active_nodes:
                 return "the node is retired"

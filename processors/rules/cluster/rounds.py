@@ -154,7 +154,7 @@ class Rounds:
 
     def _judge_checks(self, now_us: int) -> list[Revision]:
         state, revisions = self._rules.state.checks, list[Revision]()
-        forget_after_s = self._rules.limits.forget_after_days * 86_400
+        forget_after_s = self._rules.limits.forget_after_s
         with self.failures.containing("raise the alerts of checks"), self._reading():
             if (files := self._history.spans(CHECKS).keys()) and files != self._judged_check_files:
                 for check in new_checks(self._store, state, now_us - round(forget_after_s * MICRO)):

@@ -40,7 +40,7 @@ class NodeContext:
         """Note the value, and give the best so far. A drop that lasts for days is taken to be on purpose."""
         if value < record.value and record.below_since_us is None:
             record.below_since_us = self.ts_us
-        has_lapsed = self.seconds_since(record.below_since_us) > self.limits.forget_after_days * 86_400
+        has_lapsed = self.seconds_since(record.below_since_us) > self.limits.forget_after_s
         if value >= record.value or has_lapsed:
             record.value, record.below_since_us = value, None
         return record.value

@@ -19,7 +19,7 @@ from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
 from rackpulse.model.selections import read_selection
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.model.units import DAY_US, MICRO
+from rackpulse.model.units import MICRO
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.rules.episodes import Revision
 from rackpulse.processors.rules.node.advice import align_advice
@@ -54,7 +54,7 @@ class NodeRules:
             self.failures.clear(group.task)
         self._settings, self._groups = settings, [*self._built_in, *custom]
         self._limits, self._expected = settings.thresholds, settings.expected
-        self._forget_after_us = self._limits.forget_after_days * DAY_US
+        self._forget_after_us = self._limits.forget_after_s * MICRO
         self._names = {*RULES, *of_rows}
         encoded = msgspec.json.encode([self._limits, self._expected, of_rows])
         self._settings_digest = hashlib.sha256(encoded).hexdigest()[:16]

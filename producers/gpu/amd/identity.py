@@ -47,7 +47,7 @@ def list_addresses(root: Path) -> list[str]:
 
 
 def identify_cards(settings: AgentSettings) -> list[CardIdentity]:
-    """Number the cards by address. If NVIDIA's cards have the same numbers, add the prefix `amd`."""
+    """Number the cards by address. On a node that also has NVIDIA's cards, add the prefix `amd`."""
     top, prefix = settings.root / AMD_CARDS, "amd" if has_nvidia_cards(settings.root) else ""
     ids = {pci: _unique_id(top / pci) for pci in list_addresses(settings.root)}
     counts = Counter(ids.values())

@@ -87,7 +87,7 @@ def _open(table: Table, file: DataFile) -> pq.ParquetFile:
 
 
 def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, share: float) -> Iterator[pa.Table]:
-    """Yield batches that each hold this share of the file's rows. Do not read past the last row."""
+    """Yield batches that each hold this share of the file's rows. Asking for one too many raises."""
     with _errors(table, file):
         for batch in opened.iter_batches(math.ceil(share * opened.metadata.num_rows), use_threads=False):
             yield pa.Table.from_batches([batch])
