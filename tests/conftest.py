@@ -3,6 +3,7 @@ import inspect
 import json
 import os
 import shutil
+import sys
 import uuid
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tests.support.trees import unpack_archive
 from tools.local_s3 import BUCKET, S3Server
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
+MAIN_MODULE = sys.modules["__main__"]
 SLOW_FIXTURES = {"_broker", "_s3", "_slurm", "network", "page", "programs"}
 
 
@@ -44,6 +46,12 @@ def _isolated_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+
+
+@pytest.fixture(autouse=True)
+def _main_module(monkeypatch):
+    """Streamlit's AppTest leaves its page as `__main__`, which a spawned process would then run."""
+    monkeypatch.setitem(sys.modules, "__main__", MAIN_MODULE)
 
 
 @pytest.fixture(autouse=True)

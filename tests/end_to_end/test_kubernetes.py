@@ -200,7 +200,11 @@ def test_a_job_of_two_nodes_is_followed_across_a_restart_of_the_server(
         "partition": "research",
     }
     expected |= {"state": "OUT_OF_MEMORY", "exit_code": "0:9", "pods": 3, "node_list": "a[1-2]", "gpus": 3}
-    expected |= {"mem_limit_bytes": 12 * 2**30, "mem_peak_bytes": 3 * 2**30, "gpu_efficiency_pct": 100}
+    expected |= {
+        "mem_limit_bytes": 12 * 2**30,
+        "mem_peak_bytes": 3 * 2**30,
+        "gpu_efficiency_pct": pytest.approx(100),
+    }
     assert {name: job[name] for name in expected} == expected
     assert "resources.limits.memory" in job["findings"][0]["change"]
     [hours] = rows(

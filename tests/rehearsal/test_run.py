@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.long
 def test_a_short_rehearsal_passes(tmp_path):
     """In a process of its own, since it moves into Slurm's network."""
     require("java", "mvn", "cc", "faketime", "chromium")

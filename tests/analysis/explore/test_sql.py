@@ -5,7 +5,7 @@ from rackpulse.analysis.explore.plan import make_plan
 from rackpulse.analysis.explore.question import parse_question
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS
-from rackpulse.model.catalogue import FAMILIES, JOB_USAGE, NIC
+from rackpulse.model.catalogue import FAMILIES, GPU, JOB_USAGE
 from rackpulse.sql_sandbox.validation import validate
 from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, points
 from tests.support.pages import AWKWARD_NAME
@@ -144,7 +144,7 @@ def test_every_metrics_sql_runs_at_every_tier(views):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(one.name, marks=[] if one in (NIC, JOB_USAGE) else pytest.mark.long) for one in FAMILIES],
+    [pytest.param(one.name, marks=[] if one in (GPU, JOB_USAGE) else pytest.mark.long) for one in FAMILIES],
 )
 def test_every_statistic_grouping_and_filter_go_together(views, name):
     # Counts and gauges take different ways, and a total another.
