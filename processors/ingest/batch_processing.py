@@ -61,7 +61,7 @@ def process_batch(
         of_sample = [one for one in batch for _ in range(one.message.ticks)]
         states = [owners[one.partition_id].state.rules for one in of_sample]
         returns = {index for index, one in zip(first_samples, batch, strict=True) if one.has_returned}
-        for index, revision in rules.check(states, samples, readings, events, returns=returns):
+        for index, revision in rules.check(states, samples, readings, events, returning_samples=returns):
             cause = of_sample[index]
             buffer.add_row(ALERTS.name, to_row(revision.alert), cause.partition_id, cause.offset)
             if revision.is_published:

@@ -26,7 +26,9 @@ class Readings(NamedTuple):
 
     sample_index: Ints
     series: Ints
+    """The id of the node's device that each reading is of."""
     epoch: Ints
+    """An id that changes when the device's counters restart."""
     numbers: dict[str, Ints]
     """The fields that some reading has, and `invalid_values`. `NOT_MEASURED` stands for NULL."""
     texts: dict[str, pa.Array]

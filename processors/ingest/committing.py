@@ -32,7 +32,7 @@ class Flush(NamedTuple):
 
 
 def commit_flush(flush: Flush, store: Store, tables: Mapping[str, Table]) -> None:
-    """Store the rows, and take them out of the flush as their memory can be freed.
+    """Store the rows. Each table's rows are removed from the flush once stored, to free their memory.
 
     Tables skip the rows that they have, so a flush may be repeated, even by a partition's former owner.
     """

@@ -69,7 +69,7 @@ class Consumer:
 
     async def start_flush_if_due(self) -> None:
         buffered = self._pipeline.buffered
-        is_first = buffered.rows > 0 and not self._has_stored  # Whoever has just started us waits for these.
+        is_first = buffered.rows > 0 and not self._has_stored  # So that a new store is not empty for long.
         is_due = is_first or self._flush_policy.is_due(buffered, self._last_flush_s, time.time())
         if is_due and not self._flush:
             await self._start_flush()
@@ -79,7 +79,7 @@ class Consumer:
         self._last_flush_s, self._flush_began_s = time.time(), time.monotonic()
         flush = await self.worker.run(self._pipeline.take_flush)
         self._has_stored |= bool(flush.rows)
-        # A checkpoint would keep the next owner from producing the unpublished messages again.
+        # Take no checkpoint while alerts or dead letters are unpublished, or a crash would lose them.
         checkpoints = [] if self._unpublished else await self.worker.run(self._pipeline.take_checkpoints)
         self._flush = asyncio.ensure_future(self.flush_worker.run(self._write, flush, checkpoints))
 

@@ -39,11 +39,13 @@ class _Timeline:
         first_readings, positions = order[is_first], np.arange(len(order)) + np.cumsum(is_first)
         self._length = len(order) + len(first_readings)
         self._positions = np.empty_like(order)
-        """Each reading's position. `_heads` has each device's first position, and `tails` its last."""
+        """Each reading's position."""
         self._positions[order] = positions
         self.previous = self._positions - 1
         self._heads = positions[is_first] - 1
+        """Each device's first position, which holds its baseline."""
         self.tails = np.append(self._heads[1:], self._length) - 1
+        """Each device's last position."""
 
         bounds = np.searchsorted(partition[first_readings], range(len(by_partition) + 1))
         spans = zip(by_partition, pairwise(bounds), strict=True)

@@ -35,7 +35,7 @@ class Accepted(NamedTuple):
     partition_id: str
     offset: int
     message_number: int
-    """The count of the node's accepted samples at the first one. A baseline's age is measured in these."""
+    """Despite its stored name it counts the node's samples: this is the number of the message's first."""
     message: PackedSamples
     devices: Sequence[Devices]
     """The devices of each of its blocks."""

@@ -37,12 +37,12 @@ class CpuCollector(ThreadedCollector[CpuReading]):
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
         self._proc = str(settings.root / "proc")
-        self._files, self._is_copy = OpenFiles(), not os.path.ismount(self._proc)
+        self._files, self._is_plain_folder = OpenFiles(), not os.path.ismount(self._proc)
         self._power_zones = DeviceClass(settings, "powercap")
         self._first_cpu = Device(settings.root / "sys/devices/system/cpu/cpu0", 0)
 
     def read(self, guard: Guard) -> Readings[CpuReading]:
-        if self._is_copy:
+        if self._is_plain_folder:
             guard.call("", "the folders", self._files.forget_replaced)
         reading = CpuReading(monotonic_us())
         guard.attempt("CPU time", partial(self._read_times, reading))

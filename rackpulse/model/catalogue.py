@@ -11,6 +11,12 @@ from rackpulse.model.readings.base import Reading
 from rackpulse.model.sample import Sample, View
 
 M = TypeVar("M", bound=Metric)
+_RESERVED_NAMES = {
+    *("ts", "node", "origin", "family", "samples", "invalid_values"),
+    *("tick_ms", "tick_s", "interval_us", "interval_s"),
+    *("partition_id", "offset", "message_number", "sample_id", "sample_index"),
+}
+"""The columns that the processor adds to every row. A reading's field of such a name would replace one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +27,10 @@ class Family:
     reading: type[Reading]
     subject: str
     is_slow: bool
+
+    def __post_init__(self) -> None:
+        if taken := _RESERVED_NAMES & {*self.fields, *(metric.column for metric in self.metrics.values())}:
+            raise TypeError(f"{self.reading.__name__} cannot have `{min(taken)}`: every row has that column")
 
     @cached_property
     def fields(self) -> dict[str, type]:

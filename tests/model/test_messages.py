@@ -21,7 +21,7 @@ def test_fields_keep_their_places_on_the_wire():
     assert pinned.keys() > {family.reading.__name__ for family in FAMILIES}
     structs = vars(rackpulse.model) | {family.reading.__name__: family.reading for family in FAMILIES}
     for name, fields in pinned.items():
-        assert structs[name].__struct_fields__[: len(fields)] == fields
+        assert structs[name].__struct_fields__ == fields, f"append the new fields of {name} to wire_order.txt"
 
 
 def test_an_older_agents_missing_fields_are_not_measured():

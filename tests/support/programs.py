@@ -119,3 +119,9 @@ class Programs:
                         process.kill()
                 program.wait()
             print(program.args, program.output, sep="\n")
+
+
+def insert_before(path, marker, text):
+    """Changes a copy of the source, as a guide says."""
+    assert path.read_text().count(marker) == 1, f"{path.name} has changed, and the guide may have to follow"
+    path.write_text(path.read_text().replace(marker, text + marker))

@@ -60,7 +60,7 @@ class NodeRules:
         self._settings_digest = hashlib.sha256(encoded).hexdigest()[:16]
 
     def adopt(self, settings: AlertSettings, responses: Responses) -> None:
-        """Use these from now on. Call `respond` for all nodes before the next `check`."""
+        """Use new settings, silences, acknowledgements and repairs. Then call `respond` for all nodes."""
         self._responses = responses
         if settings != self._settings:
             self._configure(settings)
@@ -89,19 +89,19 @@ class NodeRules:
         readings: Mapping[Family, pa.Table],
         events: Mapping[int, Sequence[Row]],
         *,
-        returns: Collection[int] = (),
+        returning_samples: Collection[int] = (),
         with_imported: bool = False,
     ) -> Iterator[tuple[int, Revision]]:
         """Yield each new revision, with the index in `samples` of the sample that caused it.
 
         `readings` have that index as the column `sample_index`, and `states` and `events` are indexed by it.
-        `returns` has the samples at which a node comes back from another stream, with a stale state.
+        `returning_samples` are those at which a node comes back from another stream, with a stale state.
         """
         times_us, follows = to_numpy(samples["ts"]).tolist(), _follows(states, samples)
         batches = list(self._prepare(readings, follows))
         # A routine sample is the next tick of the same node, and has nothing new for any rule.
         is_routine = follows.copy()
-        is_routine[[*events, *returns]] = False
+        is_routine[[*events, *returning_samples]] = False
         for batch in batches:
             is_routine &= batch.is_routine
         # Each run is a sample that is not routine, and the routine ones after it.
@@ -116,7 +116,7 @@ class NodeRules:
                 continue
             for index in run:
                 ts_us, state = times_us[index], states[index].get(node)
-                if not state or index in returns or ts_us - state.ts_us > self._forget_after_us:
+                if not state or index in returning_samples or ts_us - state.ts_us > self._forget_after_us:
                     state = states[index][node] = _fresh_state(state, ts_us)
                     state.last_action = self._responses.actions.last_number
                 context = self._context(node, state, ts_us, tick_ms, origin)

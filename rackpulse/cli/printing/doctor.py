@@ -80,7 +80,7 @@ def _coverage(collector: Collector, snapshot: Snapshot) -> Iterator[_Coverage]:
     if lacking:
         yield row(", ".join(lacking), False, "no device here gives these columns")
     if not health.has_values and not health.errors:
-        yield row("anything", False, "the node has nothing of the kind")
+        yield row("anything", False, "it found no such device on this node")
 
 
 def _source_of(family: Family, reading: object) -> str:

@@ -1,8 +1,8 @@
 """Rolls raw rows up into minutes, and minutes into hours, exactly once.
 
 A file of new rows has its `Position` in its name. It is pending until the table of its windows has committed
-that position, together with the file's parts. Views add the rows of pending files themselves, so they show
-the same figures before and after.
+that position, together with the file's sums for each window. Views add the rows of pending files themselves,
+so they show the same figures before and after.
 """
 
 from collections.abc import Callable, Mapping, Sequence

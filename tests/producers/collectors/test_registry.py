@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.programs import REPOSITORY
+from tests.support.programs import REPOSITORY, insert_before
 from tests.support.trees import write
 
 pytestmark = pytest.mark.slow
@@ -17,11 +17,6 @@ HOST = {"proc/loadavg": "1 1 1 1/80 7"}
 EXPLORED_MEMBER = """
 from rackpulse.analysis.explore.metrics import all_metrics
 print(all_metrics()["sockets.in_use"].member)"""
-
-
-def insert_before(path, marker, text):
-    assert path.read_text().count(marker) == 1, f"{path.name} has changed, and the guide may have to follow"
-    path.write_text(path.read_text().replace(marker, text + marker))
 
 
 @pytest.fixture

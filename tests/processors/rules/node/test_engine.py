@@ -188,4 +188,6 @@ def test_a_rules_own_triggers_find_what_judging_every_sample_finds(group, rule):
     samples = [structs.replace(one, ts_us=one.ts_us + later_us) for one in odd for later_us in (0, 1000)]
     always = replace(rule, columns=[*rule.columns, *rule.on_change], when=None, on_change=())
     triggered = raised(rule)
-    assert triggered == raised(always) and rule.name in {one.rule for one in triggered}
+    has_fired = rule.name in {one.rule for one in triggered}
+    assert triggered == raised(always)
+    assert has_fired, "it never fired: add a faulty value to NUMBERS, or its hold time to NO_HOLDS"
