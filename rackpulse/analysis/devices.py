@@ -58,4 +58,4 @@ DEVICES = {
     catalogue.LUSTRE: _named_by_keys(catalogue.LUSTRE, "file system", "scratch"),
     catalogue.PERF: DeviceNaming("socket", "'socket ' || socket", ("socket::VARCHAR",), "0"),
 }
-"""Devices are named by their keys, unless listed here. Families of whole nodes or jobs have no devices."""
+"""By default a device is named by its keys. Families of whole nodes or jobs have no devices."""

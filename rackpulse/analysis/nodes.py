@@ -11,7 +11,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 from natsort import natsorted
 
-from rackpulse.analysis.alerts.search import RECENT, alerts_by_node, by_urgency, select_alerts
+from rackpulse.analysis.alerts.search import RECENT, alerts_by_node, by_urgency, firing_alerts, select_alerts
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model import Alert
 from rackpulse.model.catalogue import (
@@ -67,7 +67,7 @@ _EVENTS = f"""
 
 def list_nodes(connection: DuckDBPyConnection) -> list[Row]:
     """Return the `nodes` view in natural order (n2 before n10), adding each node's firing `alerts`."""
-    firing = alerts_by_node(select_alerts(connection, "state = 'firing'"))
+    firing = alerts_by_node(firing_alerts(connection))
     nodes = ({**row, "alerts": firing[row["node"]]} for row in select(connection, "FROM nodes"))
     return natsorted(nodes, key=lambda row: row["node"])
 

@@ -110,6 +110,7 @@ def _declared_families() -> Iterator[Family]:
 
 
 FAMILIES = tuple(sorted(_declared_families(), key=attrgetter("is_slow")))
+"""Those read on every tick come first."""
 FAMILY_NAMED = {family.name: family for family in FAMILIES}
 CPU = FAMILY_NAMED["cpu"]
 GPU = FAMILY_NAMED["gpu"]

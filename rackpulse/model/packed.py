@@ -30,7 +30,7 @@ from rackpulse.model.messages import (
 )
 from rackpulse.model.metrics import INT64_MAX
 from rackpulse.model.readings.base import END_OF_TIME_US, Origin, Reading, TimestampUs
-from rackpulse.model.sample import Interval, NodeName, Sample
+from rackpulse.model.sample import NodeName, Sample, TickMs
 
 MAX_TICKS = 10
 NOT_MEASURED = -INT64_MAX - 1
@@ -72,13 +72,13 @@ class PackedSamples(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     node: NodeName
     ts_us: TimestampUs
     """The time of the first sample."""
-    tick_ms: Interval
+    tick_ms: TickMs
     boot_id: Annotated[str, Meta(max_length=64)]
     spool_id: Annotated[str, Meta(max_length=64)]
     sequence: Annotated[int, Meta(ge=0, le=INT64_MAX)]
     """The number of the first sample."""
     origin: Origin
-    slow_tick_ms: Interval
+    slow_tick_ms: TickMs
     ticks: Annotated[int, Meta(ge=1, le=MAX_TICKS)]
     blocks: list[Block]
     logs: list[list[LogLine]] = []

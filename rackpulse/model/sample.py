@@ -29,7 +29,7 @@ SAMPLE_VERSION = 1
 """The version of a message that is one `Sample`. Spools hold these, and the topic may."""
 
 NodeName = Annotated[str, Meta(max_length=255, pattern=r"\A[^\x00-\x1f\x7f]+\Z")]
-Interval = Annotated[int, Meta(ge=1, le=86_400_000)]
+TickMs = Annotated[int, Meta(ge=1, le=86_400_000)]
 
 
 class View(NamedTuple):
@@ -48,7 +48,7 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     node: NodeName
     ts_us: TimestampUs
     """The time of the tick."""
-    tick_ms: Interval
+    tick_ms: TickMs
     """The sampling interval."""
     boot_id: Annotated[str, Meta(max_length=64)]
     spool_id: Annotated[str, Meta(max_length=64)] = ""
@@ -58,7 +58,7 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     cpu: Annotated[list[CpuReading], Meta(max_length=1), View("node")] = []
     gpu: Annotated[list[GpuReading], View("physical card")] = []
     nic: Annotated[list[NicReading], View("RDMA port or network interface")] = []
-    slow_tick_ms: Interval = 10_000
+    slow_tick_ms: TickMs = 10_000
     """The sampling interval of the slow views."""
     mig: Annotated[list[MigReading], View("MIG GPU instance or AMD partition", is_slow=True)] = []
     gpu_process: Annotated[list[GpuProcessReading], View("process on a card", is_slow=True)] = []

@@ -36,7 +36,7 @@ class Actor:
     @repeated_after_damage
     def firing_on(self, node: str) -> list[Alert]:
         with opened_views(self._store.data, search.VIEWS) as connection:
-            return [one for one in search.select_alerts(connection, "state = 'firing'") if one.node == node]
+            return [one for one in search.firing_alerts(connection) if one.node == node]
 
     def read(self) -> Actions:
         with self._store.errors():

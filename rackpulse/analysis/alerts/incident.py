@@ -14,13 +14,12 @@ from rackpulse.analysis.expiry import ReadPeriod, finest_kept, window_start
 from rackpulse.analysis.history import HOURS, RESOLUTIONS, Resolution, select_lines
 from rackpulse.analysis.queries import step_sql
 from rackpulse.model import Alert
-from rackpulse.model.catalogue import FAMILIES, FILESYSTEM, GPU, NIC, Family
+from rackpulse.model.catalogue import FAMILY_NAMED, FILESYSTEM, GPU, NIC, Family
 from rackpulse.model.rules import RULES
 from rackpulse.sinks.engine import identifier, literal
 
 LOWEST, MEDIAN, HIGHEST = "peers' lowest", "peers' median", "peers' highest"
 """The values of `device` in the rows that summarise the peers."""
-_FAMILIES = {family.name: family for family in FAMILIES}
 _MIN_MARGIN = timedelta(minutes=5)
 _STEPS, _MAX_COLUMNS = 150, 6
 _MAX_TICKS, _MAX_NODE_TICKS = 7200, 100_000
@@ -121,12 +120,12 @@ def _charted(alert: Alert) -> Iterator[tuple[Family, Sequence[str]]]:
     """Yield each family that is charted for the alert, with its columns."""
     evidence = alert.evidence
     if alert.rule not in RULES:
-        if evidence.get("view") in _FAMILIES:
-            yield _FAMILIES[evidence["view"]], list(evidence.get("readings", ()))
+        if evidence.get("view") in FAMILY_NAMED:
+            yield FAMILY_NAMED[evidence["view"]], list(evidence.get("readings", ()))
         return
     if not (rule := RULES[alert.rule]).view:
         return
-    family, columns = _FAMILIES[rule.view], list(rule.columns)
+    family, columns = FAMILY_NAMED[rule.view], list(rule.columns)
     if grown := [f"{name}_total" for name in evidence.get("increases", ())]:
         columns = [*grown[: _MAX_COLUMNS - 1], *(name for name in columns if not name.endswith("_total"))]
     if family is GPU and _is_of_port(alert):

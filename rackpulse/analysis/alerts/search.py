@@ -130,3 +130,7 @@ def select_alerts(connection: DuckDBPyConnection, condition: str, /, **parameter
     # Arrow converts timestamps to Python several times faster than DuckDB does.
     rows = connection.sql(f"FROM alerts WHERE {condition}", params=parameters).to_arrow_table()
     return list(map(from_row, rows.to_pylist()))
+
+
+def firing_alerts(connection: DuckDBPyConnection) -> list[Alert]:
+    return select_alerts(connection, "state = 'firing'")

@@ -7,7 +7,12 @@ from typing import Any, Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from rackpulse.analysis import scheduler
-from rackpulse.analysis.alerts.search import AlertFilter, AlertListing, filter_alerts, select_alerts
+from rackpulse.analysis.alerts.search import (
+    AlertFilter,
+    AlertListing,
+    filter_alerts,
+    firing_alerts,
+)
 from rackpulse.analysis.clocks import Clocks, aligned, aligned_rows, caught_up_to, compare_clocks
 from rackpulse.analysis.history import RAW, Resolution
 from rackpulse.analysis.queries import select
@@ -80,7 +85,7 @@ def present(connection: DuckDBPyConnection, listed: Iterable[Row], now: datetime
             states = {"is_silent": is_behind and not is_arriving, "is_delayed": is_behind and is_arriving}
             nodes.append({**node, "seen_at": seen_at, "tick_s": tick_s, **states})
     nodes = scheduler.with_states(connection, nodes, max(as_of, now) + STALE_AFTER)
-    firing = filter_alerts(select_alerts(connection, "state = 'firing'"), AlertFilter(), with_silenced=False)
+    firing = filter_alerts(firing_alerts(connection), AlertFilter(), with_silenced=False)
     cluster = Cluster(as_of, nodes, firing, clocks, "current")
     if caught_up_to(clocks):
         return cluster._replace(state="catching up")

@@ -59,7 +59,7 @@ def add_silence(settings: Settings, nodes: str, rules: tuple[str, ...], lasting:
     actor, span = _actor(settings.data), parse_span(lasting)
     with opened_views(settings.data, search.VIEWS) as connection:
         custom_rules = {*settings.alerts.custom_rules, *search.rule_names(connection)}
-        firing = search.select_alerts(connection, "state = 'firing'")
+        firing = search.firing_alerts(connection)
     known_nodes = _origins(settings.data)
     patterns = [pattern for given in rules for pattern in given.split(",")]
     added = actor.silence(nodes, patterns, span, reason, custom_rules)

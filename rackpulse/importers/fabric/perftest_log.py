@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import length_hint
 
 from rackpulse.analysis.checks.assessment import assess
 from rackpulse.importers.contents import Contents, ImportOptions
@@ -76,11 +75,17 @@ def _identity(results: Sequence[Result], runs: _Runs) -> list[object]:
 
 def _text_results(file: TextFile, lines: Lines) -> list[Result]:
     refuse_too_many(file, len(lines))
-    unread = iter(lines)
+    last_read = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal last_read
+        for number, text in lines:
+            last_read = number
+            yield text
+
     try:
-        return perftest.results(text for _, text in unread)
+        return perftest.results(texts())
     except ValueError as error:
-        last_read, _ = lines[-1 - length_hint(unread)]
         raise file.error(last_read, str(error)) from None
 
 
