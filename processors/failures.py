@@ -13,6 +13,7 @@ from itertools import chain
 
 import msgspec
 
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.processors.processor_records import read_records, save_record
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.stream.interface import Partition
@@ -71,7 +72,7 @@ class Failures:
         cause = (kind + describe(error))[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
         with self._lock:
             earlier = self._tasks.get(task)
-            failure = Failure(task, cause, earlier.failure.since_us if earlier else time.time_ns() // 1000)
+            failure = Failure(task, cause, earlier.failure.since_us if earlier else wall_clock_us())
             self._tasks[task] = _Attempts(failure, time.monotonic(), earlier.in_a_row + 1 if earlier else 1)
         self._warnings.warn(task, str(failure))
 

@@ -8,12 +8,12 @@ from rackpulse.model import Event
 from rackpulse.model.catalogue import FAMILIES, FAMILY_NAMED, GPU, NIC, Family
 from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR, NAME_CLASH, TOO_MANY_DEVICES
 from rackpulse.model.packed import Block, PackedSamples, with_only_devices
-from rackpulse.model.units import MICRO
+from rackpulse.model.units import MINUTE_US
 from rackpulse.processors.ingest.baselines import FORGET_AFTER_SAMPLES
 from rackpulse.processors.ingest.devices import Devices, Key, keys_in_order
 
 _SPOOLS_KEPT = 16
-_NAME_FREE_AFTER_US = 60 * MICRO
+_NAME_FREE_AFTER_US = MINUTE_US
 MAX_DEVICES = dict.fromkeys(FAMILIES, 16_384) | {GPU: 256, NIC: 4096}
 """By family, how many devices one node may have at once."""
 

@@ -1,6 +1,5 @@
 """Holds the partitions that a processor owns, and makes their rows and states durable."""
 
-import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import ALERTS_TOPIC
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.processors.ingest.batch_processing import process_batch
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.ingest.checkpoints import Checkpoint, Checkpoints, PartitionState
@@ -76,7 +76,7 @@ class Pipeline:
         """
         revisions = []
         for processor in self._owned.values():
-            revised = self._rules.respond(processor.state.rules, time.time_ns() // 1000)
+            revised = self._rules.respond(processor.state.rules, wall_clock_us())
             processor.has_changed |= bool(revised)
             revisions += revised
         if revisions:

@@ -4,7 +4,6 @@ Each round has `summariser` bring those up to date. It is safe to repeat, and to
 """
 
 import math
-import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -18,6 +17,7 @@ from rackpulse.analysis.jobs.inputs import (
 )
 from rackpulse.analysis.queries import select
 from rackpulse.model.jobs.records import UNFINISHED_STATES
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.processors.rollups.job_files import PENDING_MINUTES, JobFiles
 from rackpulse.processors.rollups.summariser import Summariser
 from rackpulse.sinks.engine import connect_single_threaded, shared_engine
@@ -84,7 +84,7 @@ class JobSummaries:
 
     def _catch_up(self, track: Callable[[Batches, int, str], Batches], now: datetime) -> None:
         # This is taken before the files, so that of two summaries the one with newer inputs wins.
-        revision = time.time_ns() // 1000
+        revision = wall_clock_us()
         self._files.refresh()
         files = self._files.paths
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}

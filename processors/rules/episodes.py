@@ -5,7 +5,6 @@ then fires, and is resolved in the end. Each change of a firing episode makes a 
 """
 
 import hashlib
-import time
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from rackpulse.model.actions import Action
 from rackpulse.model.gpus.remedies import REMEDIES
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.rules import is_node_rule, most_severe
-from rackpulse.model.timestamps import microseconds, to_datetime
+from rackpulse.model.timestamps import microseconds, to_datetime, wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.processors.rules.responses import Responses, why_closed
 from rackpulse.stream.interface import Outgoing
@@ -155,7 +154,7 @@ class Episodes(msgspec.Struct):
 
     def repair(self, repair: Action) -> None:
         """End the episodes that blame the repaired node. A fault that lasts starts a new one."""
-        repaired_us, now_us = microseconds(repair.ts), time.time_ns() // 1000
+        repaired_us, now_us = microseconds(repair.ts), wall_clock_us()
         for rule, subject, episode in self._each():
             # Keep an Xid that came after the repair but before we read of it: it would not be reported again.
             is_newer = episode.finding.is_momentary and repaired_us < episode.last_found_us <= now_us

@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +11,7 @@ from pathlib import Path
 from rackpulse.model import Event, LogLine, Sample
 from rackpulse.model.gpus.xid_lines import dmesg_time_us
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.host.sysfs import read_text
@@ -101,12 +101,12 @@ class KernelLogCollector(Collector):
                 # A log line is dated when it is read, so older ones would seem new.
                 if not self.is_catching_up and any(word in text for word in self._words):
                     message = wire_text(_RECORD.sub("", text, count=1), LONG_TEXT_BYTES)
-                    self._logs.append(LogLine(time.time_ns() // 1000, "kernel", message))
+                    self._logs.append(LogLine(wall_clock_us(), "kernel", message))
                 yield text
 
     def _stamp(self, earliest_us: int | None, line: str) -> tuple[int, int]:
         """Return the line's time by the wall clock, and its position in the log."""
-        uptime_us, now_us = monotonic_us(), time.time_ns() // 1000
+        uptime_us, now_us = monotonic_us(), wall_clock_us()
         if not (record := _RECORD.match(line)):  # A copy may be in dmesg's format.
             return dmesg_time_us(line) or now_us, self._line_count
         our_boot_us = now_us - uptime_us

@@ -1,6 +1,5 @@
 """Gathers, tick by tick, all that a scrape shows. A snapshot never changes, so any thread may read it."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ from rackpulse.model.catalogue import GPU
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.gpus.xids import SAME_XID_US
 from rackpulse.model.readings.base import Reading
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.jobs.collector import JobCollector
@@ -51,7 +51,7 @@ class Snapshot(NamedTuple):
 
 class SnapshotTaker:
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler, self._started_us = sampler, time.time_ns() // 1000
+        self._sampler, self._started_us = sampler, wall_clock_us()
         [self._gpus] = (one for one in sampler.collectors if isinstance(one, GpuBackend))
         [self._jobs] = (one for one in sampler.collectors if isinstance(one, JobCollector))
         self._cards: dict[str, GpuReading] = {}

@@ -6,6 +6,7 @@ from collections import deque
 
 from rackpulse.model import LogLine
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.timestamps import wall_clock_us
 
 LINES_PER_S = 5
 BURST_LINES = 200
@@ -33,7 +34,7 @@ class LogRateLimiter:
             earlier = f", and {skipped_bytes} bytes before them" if skipped_bytes else ""
             kept.insert(0, f"[rackpulse left out {dropped} lines{earlier}: the log grows too fast]")
         # Each line gets a later time than the last, to keep them in order, unless the clock was set back.
-        first_us = time.time_ns() // 1000
+        first_us = wall_clock_us()
         if 0 <= self._last_us - first_us < _CLOCK_STEP_US:
             first_us = self._last_us + 1
         self._last_us = first_us + len(kept)

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, NIC
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.producers.runtime.health import FAULTS
 from rackpulse.producers.runtime.sampler import Sampler
@@ -41,7 +41,7 @@ async def compare(settings: AgentSettings) -> list[ValueComparison]:
     unchecked = {tool: why for tool in TOOLS if (why := _why_not(tool, settings))}
     found: dict[Tool, dict[tuple[str | None, str | None], ValueComparison]] = defaultdict(dict)
     async with Sampler(replace(settings, interval=_TICK_S, slow_interval=_TICK_S)) as sampler:
-        start_us = time.time_ns() // 1000
+        start_us = wall_clock_us()
         await sampler.sample(start_us)  # A card's slow values appear in the readings after this one.
         before = await asyncio.to_thread(_ask_tools, settings, unchecked)
         for number in range(1, _ROUNDS + 1):

@@ -9,6 +9,7 @@ import psutil
 from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.producers.runtime.sampler import Sampler
 
 TICKS = 10
@@ -24,10 +25,10 @@ async def measure_cost(settings: AgentSettings) -> SamplingCost:
     """Sample once a second. Writing to the spool and sending to Kafka are not included."""
     async with Sampler(replace(settings, interval=1.0)) as sampler:
         for _ in range(_WARM_UP_TICKS):
-            await sampler.sample(time.time_ns() // 1000)
+            await sampler.sample(wall_clock_us())
         started_s, (cpu_before_s, _) = time.monotonic(), _resource_use()
         for tick in range(1, TICKS + 1):
-            await sampler.sample(time.time_ns() // 1000)
+            await sampler.sample(wall_clock_us())
             await asyncio.sleep(started_s + tick - time.monotonic())
         cpu_s, memory_bytes = _resource_use()
     return SamplingCost(100 * (cpu_s - cpu_before_s) / TICKS, memory_bytes)

@@ -16,6 +16,7 @@ from rackpulse.analysis.history import HOURS, hours_and_minutes_sql
 from rackpulse.analysis.queries import select, select_between
 from rackpulse.model.liveness import silent_after_s
 from rackpulse.model.rows import Row
+from rackpulse.model.units import HOUR
 from rackpulse.presentation.periods import format_period
 from rackpulse.sinks.tables.schemas.jobs import latest_summaries
 from rackpulse.sinks.views.efficiency import (
@@ -57,7 +58,6 @@ _GROUP_COLUMNS = (
     *_SUMMED,
 )
 _CLOCK_TOLERANCE = timedelta(minutes=1)
-_HOUR = timedelta(hours=1)
 
 _ALIGNED_MINUTES = aligned_rows("_ledger_1m", "origin__max", ("ts", "ts__max"))
 _SUMS = sorted(set(re.findall(r"\w+__sum", " ".join(one.sql for one in NODE_FIGURES + JOB_FIGURES))))
@@ -198,10 +198,10 @@ def _widened_if_expired(connection: DuckDBPyConnection, period: Period) -> Perio
         hour = window_start(moment, HOURS)
         if hour == moment or datetime.now(UTC) - hour < SHORTEST_KEPT:
             return None
-        return hour if select_between(connection, _LACKS_MINUTES, hour, hour + _HOUR)[0]["lacks"] else None
+        return hour if select_between(connection, _LACKS_MINUTES, hour, hour + HOUR)[0]["lacks"] else None
 
     first, last = map(hour_without_minutes, (period.since, period.until))
-    return period._replace(since=first or period.since, until=last + _HOUR if last else period.until)
+    return period._replace(since=first or period.since, until=last + HOUR if last else period.until)
 
 
 def report(connection: DuckDBPyConnection, period: Period, by: Grouping, ranking: str = "gpus") -> Report:

@@ -1,7 +1,6 @@
 """Runs the tests of pairs and of OS noise, and retests whatever looks poor."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -23,6 +22,7 @@ from rackpulse.fabric_check.schedule import (
 from rackpulse.fabric_check.workers import RequestFailedError, WorkerLostError, WorkerPool
 from rackpulse.model.checks import Measurement
 from rackpulse.model.readings.base import wire_text
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.producers.check_worker.orders import Equipment, MeasureNoise, PairTest
 
 _TESTS: tuple[PairTest, ...] = ("bandwidth", "latency")
@@ -100,7 +100,7 @@ class PairTests:
     async def _measure(self, test: PairTest, pair: Pair) -> None:
         (node, peer), meter = pair, self._meter
         one = Measurement(
-            ts_us=time.time_ns() // 1000,
+            ts_us=wall_clock_us(),
             test=test,
             node=node,
             peer=peer,
@@ -156,7 +156,7 @@ class NoiseTests:
     async def _in_turn(self, nodes: Iterable[str]) -> None:
         order = MeasureNoise(self._settings.seconds)
         for node in nodes:
-            one = Measurement(ts_us=time.time_ns() // 1000, test="noise", node=node)
+            one = Measurement(ts_us=wall_clock_us(), test="noise", node=node)
             try:
                 one.value = await self._pool.workers[node].ask(order, float, order.seconds + _NOISE_START_S)
                 self._results[node] = _with_history(self._results.get(node), one)

@@ -1,7 +1,6 @@
 """Saves a check's results: through Kafka if it is configured, or else straight into the store."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from rackpulse.config.kafka import KafkaSettings
 from rackpulse.model import SAMPLES_TOPIC, encode
 from rackpulse.model.checks import Check
 from rackpulse.model.messages import check_messages
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store
@@ -63,7 +63,7 @@ class ResultWriter:
 
     def _save_to_store(self, check: Check) -> None:
         store_checks(self._store, [check])
-        Rounds(self._store, self._alerts).store_check_alerts(time.time_ns() // 1000)
+        Rounds(self._store, self._alerts).store_check_alerts(wall_clock_us())
         refresh_views_file(self._store)
 
     async def _send(self, messages: Sequence[tuple[bytes, bytes]]) -> None:

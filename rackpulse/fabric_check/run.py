@@ -3,7 +3,6 @@
 import asyncio
 import math
 import secrets
-import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from rackpulse.fabric_check.progress import Progress
 from rackpulse.fabric_check.schedule import round_count
 from rackpulse.fabric_check.workers import Worker, WorkerPool
 from rackpulse.model.checks import MAX_MEASUREMENTS, Check, CheckFinding, Measurement, Outline, PortErrors
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.presentation.formatting import counted
 from rackpulse.producers.check_worker.orders import PROTOCOL, Equipment, Survey
 from rackpulse.system.errors import RackpulseError
@@ -50,7 +50,7 @@ class FabricCheck:
 
     async def check(self, stop: asyncio.Event, earlier: Sequence[Check]) -> Check | None:
         """Run the check. If `stop` is set, return what was measured until then, or None if nothing was."""
-        started_us = time.time_ns() // 1000
+        started_us = wall_clock_us()
         async with self._pool:
             measuring, stopping = asyncio.create_task(self._measure()), asyncio.create_task(stop.wait())
             await asyncio.wait([measuring, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -137,7 +137,7 @@ class FabricCheck:
             )
         outline = Outline(
             ts_us=started_us,
-            ended_us=time.time_ns() // 1000,
+            ended_us=wall_clock_us(),
             nodes=tuple(self._nodes),
             method=plan.meter.method,
             rounds=max((tests.rounds_done for tests in self._pairs), default=0),

@@ -15,7 +15,7 @@ from rackpulse.importers.slurm.known_runs import OPTIONAL_FIELDS, KnownRuns
 from rackpulse.importers.tacc.node_samples import LoggedAllocation, NewSegment
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import Event, GpuInventory, Inventory, JobRecord, Sample
-from rackpulse.model.units import DAY_US, MICRO, MILLI
+from rackpulse.model.units import DAY_US, MICRO, MILLI, MINUTE_US
 
 COMPARED_VIEWS = (
     *("cpu", "_cpu_1h", "gpu", "_gpu_1h", "job_usage", "events", "job_records"),
@@ -133,7 +133,7 @@ class StoredGpuReadings:
         periods_us = [one for other, ones in self._periods_us.items() if gpu.may_be(other) for one in ones]
         starts_us, ends_us = np.sort(np.array(periods_us, np.int64).reshape(-1, 2), axis=0).T
         earliest_us = np.array(times_us)
-        cut_us = max(unit_us for unit_us in (1, MICRO, 60 * MICRO) if not (earliest_us % unit_us).any())
+        cut_us = max(unit_us for unit_us in (1, MICRO, MINUTE_US) if not (earliest_us % unit_us).any())
         latest_us = earliest_us + min(cut_us, tick_us) - 1
         started, ended = starts_us.searchsorted(latest_us, "right"), ends_us.searchsorted(earliest_us)
         return list(started > ended)

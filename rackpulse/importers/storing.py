@@ -1,7 +1,6 @@
 """Stores imported contents by the same path as an agent's samples: through a spool and the pipeline."""
 
 import sys
-import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
@@ -11,6 +10,7 @@ from rackpulse.importers.contents import Contents, Track, untracked
 from rackpulse.importers.deduplication import COMPARED_VIEWS
 from rackpulse.importers.gpu_log_join import join_gpu_logs
 from rackpulse.importers.new_samples import new_samples
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.presentation.formatting import duration
 from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.rollups.job_summaries import JobSummaries
@@ -104,7 +104,7 @@ def _refuse_hosts_with_one_name(files: Sequence[Contents]) -> None:
 
 def _refuse_future_times(file: Contents) -> None:
     """Rows from the future would be shown as the node's latest, and cannot be removed again."""
-    ahead = timedelta(microseconds=max(file.outer_times_us(), default=0) - time.time_ns() // 1000)
+    ahead = timedelta(microseconds=max(file.outer_times_us(), default=0) - wall_clock_us())
     if ahead > _MAX_CLOCK_SKEW:
         raise RackpulseError(
             f"{file.path} ends {duration(ahead)} in the future; "

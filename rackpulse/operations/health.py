@@ -17,6 +17,7 @@ from rackpulse.model.catalogue import CPU, FILESYSTEM, GPU, JOB_USAGE, SOURCE, F
 from rackpulse.model.gpus.xids import event_columns
 from rackpulse.model.readings.base import Reading
 from rackpulse.model.rows import Row
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding
@@ -117,7 +118,7 @@ async def take_snapshot(settings: AgentSettings, timeout_s: float, pause_s: floa
         [kernel_log] = (one for one in sampler.collectors if isinstance(one, KernelLogCollector))
         while ticks_left and time.monotonic() < deadline_s:
             await asyncio.sleep(pause_s if samples else 0)
-            samples.append(await sampler.sample(time.time_ns() // 1000))
+            samples.append(await sampler.sample(wall_clock_us()))
             healths = sampler.health
             is_waiting = len(healths) < len(sampler.collectors) or healths[gpus.name].state == "stalled"
             is_waiting = is_waiting or gpus.awaits_processes or kernel_log.is_catching_up
@@ -179,7 +180,7 @@ def _unreadable(snapshot: Snapshot, source: str) -> CollectionError | str | None
 def _findings(
     snapshot: Snapshot, node: str, alerts: AlertSettings, known: KnownHardware, repaired_s: float | None
 ) -> list[Finding]:
-    now_us = time.time_ns() // 1000
+    now_us = wall_clock_us()
     state = _remembered(known)
     context = NodeContext(
         node, state, now_us, alerts.thresholds, alerts.expected, is_snapshot=False, is_changed=True

@@ -15,6 +15,7 @@ from rackpulse.model import Alert
 from rackpulse.model.actions import silence_of
 from rackpulse.model.jobs.records import is_of_kubernetes
 from rackpulse.model.rows import Row
+from rackpulse.model.units import DAY
 from rackpulse.sinks.notify.smtp import Mail, MailNotSentError, MailRefusedError, send_mail
 from rackpulse.sinks.storage.interface import get_json, put_json
 from rackpulse.sinks.storage.opening import open_storage
@@ -26,7 +27,6 @@ _POLL_S = 5
 _KEY = "notify/owner-notices.json"
 _RECHECK_AFTER_S = 60
 _KEPT = timedelta(days=90)
-_DAY = timedelta(days=1)
 _SUBJECTS = {"job_hang": "hangs", "job_idle_gpus": "holds idle GPUs"}
 _NOTE = "The job still runs, and nothing has been done to it. You get this notice once."
 _topic = attrgetter("job_id", "run", "rule")
@@ -108,7 +108,7 @@ class OwnerNotifier:
     def _may_send(self, notice: _Sent, sent: Collection[_Sent]) -> bool:
         theirs = [one for one in sent if one.address == notice.address]
         is_repeat = any(_topic(one) == _topic(notice) for one in theirs)
-        return not is_repeat and sum(notice.at - one.at < _DAY for one in theirs) < self._notices.most_per_day
+        return not is_repeat and sum(notice.at - one.at < DAY for one in theirs) < self._notices.most_per_day
 
     def _notice(self, alert: Alert, now: datetime) -> tuple[_Sent, Mail] | None:
         """Return None unless the alert affects a running job whose owner has an address."""

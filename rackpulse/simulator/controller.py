@@ -1,7 +1,6 @@
 """The demo's scheduler, and its nodes' checks. Drains and repairs take effect on the simulated nodes."""
 
 import threading
-import time
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from rackpulse.model import NodeStateRecord, PendingJob, Sample
 from rackpulse.model.actions import Actions
 from rackpulse.model.jobs.node_states import DRAINED, DRAINING, REPEAT_S
 from rackpulse.model.readings.base import Origin
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
 from rackpulse.operations.checks import CheckResult
 from rackpulse.operations.health import JUDGED_SOURCES, Snapshot, judge
@@ -42,7 +42,7 @@ class SimulatedController:
 
     def drain(self, node: str, reason: str) -> None:
         with self._lock:
-            self._drains[node] = reason, time.time_ns() // 1000
+            self._drains[node] = reason, wall_clock_us()
 
     def undrain(self, node: str) -> None:
         with self._lock:

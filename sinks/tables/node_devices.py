@@ -5,12 +5,13 @@ view takes only least, greatest and latest values, so reading a row both here an
 """
 
 import hashlib
-import time
 from collections.abc import Mapping
 
 import pyarrow as pa
 
 from rackpulse.model.catalogue import CPU, GPU, NIC
+from rackpulse.model.timestamps import wall_clock_us
+from rackpulse.model.units import DAY_US
 from rackpulse.sinks.tables.damage import without_damaged
 from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, TABLES_OF, TableSpec
 from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile
@@ -25,7 +26,7 @@ SOURCES: Mapping[TableSpec, pa.Schema] = {
     ]
 }
 """The hourly tables, and the columns that are taken from each."""
-_SETTLED_US = 86_400 * 1_000_000
+_SETTLED_US = DAY_US
 
 
 def transaction_id(file: StoredFile) -> str:
@@ -47,4 +48,4 @@ def not_included(files: list[StoredFile], node_devices: Snapshot) -> list[Stored
 
 def is_settled(file: StoredFile) -> bool:
     """Whether all its rows are a day old. A newer file will soon be merged, or has a wrong clock's times."""
-    return file.span_us is not None and file.span_us[1] < time.time_ns() // 1000 - _SETTLED_US
+    return file.span_us is not None and file.span_us[1] < wall_clock_us() - _SETTLED_US

@@ -5,10 +5,11 @@ So a view has one scan for each age of files, with a condition that all of their
 time to bind, so there are only a few.
 """
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rackpulse.model.timestamps import wall_clock_us
+from rackpulse.model.units import HOUR_US
 from rackpulse.sinks.tables.snapshots import StoredFile
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.pruning import SPAN_PRECISION_US
@@ -40,11 +41,11 @@ def group_by_age(
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
     """
     rest = {file: file.span_us for file in files if file.span_us}
-    newest_us = min(max((last for _, last in rest.values()), default=0), time.time_ns() // 1000)
+    newest_us = min(max((last for _, last in rest.values()), default=0), wall_clock_us())
     groups = []
     remote_ages_h = _REMOTE_HOURLY_AGES_H if is_hourly else _REMOTE_AGES_H
     for age_h in remote_ages_h if is_remote else _AGES_H:
-        since_us = newest_us - age_h * 3600 * 1_000_000
+        since_us = newest_us - age_h * HOUR_US
         older = {file: span for file, span in rest.items() if span[1] < since_us}
         if _are_few(older, is_remote):
             break

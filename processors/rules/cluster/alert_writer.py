@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from rackpulse.model.units import MICRO
+from rackpulse.model.units import MINUTE_US
 from rackpulse.processors.ingest.buffer import RowBuffer
 from rackpulse.processors.rules.cluster.engine import ClusterState
 from rackpulse.processors.rules.episodes import Revision
@@ -20,7 +20,7 @@ from rackpulse.sinks.tables.schemas.alerts import to_row
 from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 from rackpulse.stream.interface import Outgoing
 
-_SAVE_EVERY_US = 60 * MICRO
+_SAVE_EVERY_US = MINUTE_US
 _RIVAL_GONE_AFTER_S = 150
 _WRITER_ID = "cluster-rules"
 """The alerts table tracks this writer as it does a partition, with generations in place of offsets."""

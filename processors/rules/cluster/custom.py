@@ -12,7 +12,7 @@ from rackpulse.config.alerts import AlertThresholds, CustomRule
 from rackpulse.model.catalogue import FAMILY_NAMED
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
-from rackpulse.model.units import DAY_US, MICRO
+from rackpulse.model.units import DAY_US, MICRO, MINUTE_US
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules import conditions
 from rackpulse.processors.rules.episodes import Episodes, Finding
@@ -116,7 +116,7 @@ class WindowRule:
     def _batches(self, windows: Mapping[str, _Window]) -> Iterator[list[str]]:
         """Yield a few nodes at a time, whose windows overlap."""
         batch: list[str] = []
-        for node in sorted(windows, key=lambda node: (windows[node][1] // (60 * MICRO), node)):
+        for node in sorted(windows, key=lambda node: (windows[node][1] // MINUTE_US, node)):
             is_full = len(batch) * self._window_s >= _NODE_SECONDS_AT_ONCE and self._family
             if batch and (is_full or windows[node][0] > windows[batch[0]][1]):
                 yield batch

@@ -7,7 +7,7 @@ import msgspec
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.events import DUPLICATE_NAME_SEPARATOR
-from rackpulse.model.units import DAY_US, MICRO
+from rackpulse.model.units import DAY_US, HOUR_US, MICRO
 from rackpulse.processors.ingest.summary import LastSample
 from rackpulse.processors.rules.cluster.backlogs import Backlog
 from rackpulse.processors.rules.cluster.checks import CheckState
@@ -36,7 +36,7 @@ _SURE_AFTER_US = 600 * MICRO
 """If no node confirms our date for this long, we go by our own clock."""
 _SAME_DAY_US = DAY_US
 _MAX_UNCORRECTED_S = 60
-JOB_LOOKBACK_US = 6 * 3600 * MICRO
+JOB_LOOKBACK_US = 6 * HOUR_US
 JOB_CHUNK_US = 300 * MICRO
 _CHUNK_NODE_STEPS = 10_000
 """This bounds a chunk's nodes times its steps, because all of them are in memory at once."""

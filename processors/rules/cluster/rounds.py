@@ -7,7 +7,7 @@ from functools import partial
 
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model.rules import is_node_rule
-from rackpulse.model.units import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 from rackpulse.processors.failures import Failures, read_failures
 from rackpulse.processors.ingest.checkpoints import Checkpoints
 from rackpulse.processors.ingest.summary import LastSample
@@ -31,7 +31,7 @@ from rackpulse.system.errors import DamageFoundError
 
 ROUND_TIMEOUT_S = 8
 """After this long, the job rules leave the rest of their work to the next round."""
-_SWEEP_EVERY_US = 60 * MICRO
+_SWEEP_EVERY_US = MINUTE_US
 
 
 class Rounds:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.processors.publishing import publish_queue
 from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.reloading import Reloader
@@ -57,7 +58,7 @@ class ClusterRulesRunner:
         await self.publish()
 
     async def _run_round(self, is_stream_reachable: bool = True, is_last: bool = False) -> None:
-        now_us, all_published, ends = time.time_ns() // 1000, not self._unpublished, None
+        now_us, all_published, ends = wall_clock_us(), not self._unpublished, None
         if is_stream_reachable:
             with self.failures.containing("measure the backlog"), suppress(StreamUnavailableError):
                 ends = await self._stream.end_offsets()

@@ -11,6 +11,7 @@ import pynvml
 from rackpulse.model import Event
 from rackpulse.model.events import FROM_NVML
 from rackpulse.model.gpus.xid_lines import short_pci_address
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 
 _WAIT_MS = 1000
@@ -51,7 +52,7 @@ class XidListener:
 
     def _to_event(self, announced: Any) -> Event:
         code = min(announced.eventData, 2**31)
-        event = Event(time.time_ns() // 1000, "xid", f"Xid {code}", code, witness=FROM_NVML)
+        event = Event(wall_clock_us(), "xid", f"Xid {code}", code, witness=FROM_NVML)
         if card := self._cards.get(_address(announced.device)):
             event.device, event.uuid = card.facts.device, card.facts.uuid
             event.pci = card.facts.pci and short_pci_address(card.facts.pci)

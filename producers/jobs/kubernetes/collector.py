@@ -3,13 +3,13 @@
 import asyncio
 import os
 import re
-import time
 from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LogLine, Sample
 from rackpulse.model.jobs.node_states import HEALTH_LOG
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.producers.host.tools import run_tool
 from rackpulse.producers.jobs.kubernetes.local import LocalState
 from rackpulse.producers.jobs.kubernetes.nodes import HEALTH_REQUEST, state_of
@@ -87,4 +87,4 @@ class KubernetesCollector(Collector):
         except OSError as error:
             verdict = f"cannot tell: {describe(error)}"
         line = wire_text(f"{request_id} {verdict.strip()}", LONG_TEXT_BYTES)
-        self._answers.append(LogLine(time.time_ns() // 1000, HEALTH_LOG, line))
+        self._answers.append(LogLine(wall_clock_us(), HEALTH_LOG, line))

@@ -1,7 +1,6 @@
 """Makes a record of each pod when it starts and ends. The processors merge a job's pods into its runs."""
 
 import math
-import time
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from rackpulse.model import JobRecord
 from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
 from rackpulse.model.readings.base import wire_text
-from rackpulse.model.timestamps import microseconds
+from rackpulse.model.timestamps import microseconds, wall_clock_us
 from rackpulse.model.units import MILLI
 from rackpulse.producers.jobs.kubernetes import workloads
 from rackpulse.producers.jobs.kubernetes.objects import Pod, Termination
@@ -101,4 +100,4 @@ def _ended_us(pod: Pod, ends: Iterable[Termination]) -> int:
     """A pod that was refused or evicted may have no container that ended."""
     finished = [end.finished_at for end in ends if end.finished_at]
     changed = [one.last_transition_time for one in pod.status.conditions if one.last_transition_time]
-    return microseconds(max(times)) if (times := finished or changed) else time.time_ns() // 1000
+    return microseconds(max(times)) if (times := finished or changed) else wall_clock_us()

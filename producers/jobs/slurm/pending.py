@@ -1,6 +1,5 @@
 """Follows the jobs that wait in Slurm's queue."""
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from rackpulse.model import PendingJob
 from rackpulse.model.jobs import slurm_text
 from rackpulse.model.jobs.node_states import REPEAT_S
 from rackpulse.model.readings.base import wire_text
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.producers.jobs.slurm.commands import SlurmRow
 from rackpulse.producers.runtime.timer import Timer
 
@@ -21,7 +21,7 @@ class PendingJobs:
         """Return the jobs that came, changed or stopped waiting; or once an hour, the whole list."""
         records = []
         if self._repeat_timer.take_turn():
-            self._sent, self._listed_us = {}, time.time_ns() // 1000
+            self._sent, self._listed_us = {}, wall_clock_us()
             records.append(PendingJob(self._listed_us))
         jobs = (self._job(row) for row in queue if row["State"] in slurm_text.WAITING_STATES)
         before, self._sent = self._sent, {job.job_id: job for job in jobs}

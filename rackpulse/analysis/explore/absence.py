@@ -1,6 +1,6 @@
 """Explains why a question has no rows, and suggests what to try."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -12,10 +12,9 @@ from rackpulse.analysis.explore.question import Question, node_condition
 from rackpulse.analysis.history import RAW
 from rackpulse.analysis.queries import all_of, select, time_sql
 from rackpulse.model.hostlists import fold
+from rackpulse.model.units import HOUR
 from rackpulse.presentation.formatting import listed, shortened
 from rackpulse.presentation.periods import format_time
-
-_HOUR = timedelta(hours=1)
 
 
 class Absence(NamedTuple):
@@ -91,10 +90,10 @@ def _explain_filters(connection: DuckDBPyConnection, question: Question, plan: Q
     if not found["earlier"]:
         start = found["later"]
         reason = f"The first samples after this period are from the hour after {format_time(start)}."
-        return Absence(reason, (start, start + max(plan.until - plan.since, _HOUR)))
-    if (end := found["earlier"] + _HOUR) <= plan.since:
+        return Absence(reason, (start, start + max(plan.until - plan.since, HOUR)))
+    if (end := found["earlier"] + HOUR) <= plan.since:
         reason = f"The last samples before this period are from the hour before {format_time(end)}."
-        return Absence(reason, (end - max(plan.until - plan.since, _HOUR), end))
+        return Absence(reason, (end - max(plan.until - plan.since, HOUR), end))
     return None
 
 

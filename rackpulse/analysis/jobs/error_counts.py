@@ -12,10 +12,10 @@ from rackpulse.model.catalogue import GPU, NIC
 from rackpulse.model.metrics import Counter
 from rackpulse.model.rows import Row
 from rackpulse.model.rules import RULES
+from rackpulse.model.units import MINUTE
 
 _FAMILIES = {family.name: family for family in (GPU, NIC)}
 VIEWS = tuple(name + suffix for name in _FAMILIES for suffix in ("", "_1m"))
-_MINUTE = timedelta(minutes=1)
 _LONGEST_WINDOW = timedelta(hours=1)
 """An alert's first count covers a window before its start, which is at most this long."""
 
@@ -43,7 +43,7 @@ def count_errors(connection: DuckDBPyConnection, job: Row, alert: Alert) -> dict
         [row] = select_between(connection, query, start, stop, **keys)
         # Only a short part may fall between two samples.
         if not row["samples"] and (
-            stop - start >= _MINUTE or not _has_samples(connection, view, alert.node, start)
+            stop - start >= MINUTE or not _has_samples(connection, view, alert.node, start)
         ):
             return None
         totals |= {name: totals.get(name, 0) + int(row[name]) for name in counters if row[name] is not None}
@@ -56,7 +56,7 @@ def _split_by_view(since: datetime, until: datetime) -> list[tuple[str, datetime
     A row holds the increase up to its `ts`, so the row at `since` is left out and the one at `until` is kept.
     """
     start, stop = (moment + timedelta(microseconds=1) for moment in (since, until))
-    first, last = (floor_time(moment, 60) for moment in (since + _MINUTE, stop))
+    first, last = (floor_time(moment, 60) for moment in (since + MINUTE, stop))
     if first >= last:
         return [("", start, stop)]
     return [("", start, first), ("_1m", first, last), ("", last, stop)]
@@ -64,4 +64,4 @@ def _split_by_view(since: datetime, until: datetime) -> list[tuple[str, datetime
 
 def _has_samples(connection: DuckDBPyConnection, view: str, node: str | None, near: datetime) -> bool:
     query = f"SELECT 1 FROM {view} WHERE node = $node AND ts BETWEEN $since AND $until LIMIT 1"
-    return bool(select_between(connection, query, near - _MINUTE, near + _MINUTE, node=node))
+    return bool(select_between(connection, query, near - MINUTE, near + MINUTE, node=node))

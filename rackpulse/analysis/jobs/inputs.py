@@ -14,6 +14,7 @@ from rackpulse.analysis.jobs.timing import NodeClocks, Timing, timing_of
 from rackpulse.analysis.queries import select
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.rows import Row
+from rackpulse.model.units import HOUR
 from rackpulse.sinks.tables.schemas.usage import JOB_CORRECTION, SCHEMA
 from rackpulse.sinks.tables.schemas.windows import merge_sql
 from rackpulse.sinks.views.efficiency import JOB_FIGURES, OF_JOBS, efficiency_sql
@@ -23,7 +24,6 @@ VIEWS = ("_ledger_1m", "_ledger_1h", "_job_summaries", "job_records")
 IS_WANTED = "job_id IN (SELECT unnest($job_ids::VARCHAR[]))"
 _ALLOCATION = ("job_id", "node", "cgroup_id")
 _ALLOCATION_SQL = ", ".join(_ALLOCATION)
-_HOUR = timedelta(hours=1)
 _BUSY_FLOWS = ("cpu_s", "user_s", "gpu_busy_s", "sm_active_s", "tensor_active_s")
 _AllocationKey = tuple[object, ...]
 
@@ -198,7 +198,7 @@ def _timings(connection: DuckDBPyConnection, allocations: Sequence[Row]) -> dict
     if doubtful:
         hours = starts_in("_ledger_1h")
         first = min(own["began__min"] for own in doubtful)
-        with pruning_files(connection, first - _HOUR, max(own["ts__max"] for own in doubtful)):
+        with pruning_files(connection, first - HOUR, max(own["ts__max"] for own in doubtful)):
             minutes = starts_in("_ledger_1m")
         for own in doubtful:
             has_minutes = sum(part["samples"] for part in minutes[_key(own)]) >= own["samples__sum"]
@@ -216,7 +216,7 @@ def _later_job_lists(
     windows = {}
     for key, timing in timings.items():
         hour = floor_time(timing.last_ts, 3600)
-        windows[key] = [(key[_ALLOCATION.index("node")], start) for start in (hour, hour + _HOUR)]
+        windows[key] = [(key[_ALLOCATION.index("node")], start) for start in (hour, hour + HOUR)]
     nodes, hours = zip(*{window for pair in windows.values() for window in pair}, strict=True)
     found = select(connection, _JOB_LISTS, nodes=list(nodes), hours=list(hours))
     listed = {(row["node"], row["hour"]): row["listed_at"] for row in found}

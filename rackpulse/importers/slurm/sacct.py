@@ -11,7 +11,7 @@ from rackpulse.importers.slurm.sacct_table import looks_like_sacct, read_rows
 from rackpulse.importers.text import NOT_ROWS, BadCellError, TextFile, count_notes, line_notes, quoted
 from rackpulse.importers.times import possible_times_us, zone_note
 from rackpulse.model.jobs.slurm_text import Tres
-from rackpulse.model.units import MICRO
+from rackpulse.model.units import MICRO, MINUTE_US
 
 NAME = sacct_runs.NAME
 
@@ -151,7 +151,7 @@ def _with_steps(
 def _refuse_overlapping_runs(file: TextFile, runs: dict[int, AccountingEntry]) -> None:
     starts = sorted((run.started_us, line) for line, run in runs.items() if run.started_us)
     for (early_us, earlier), (late_us, later) in pairwise(starts):
-        if early_us < late_us < (runs[earlier].ended_us or 0) - 60 * MICRO:
+        if early_us < late_us < (runs[earlier].ended_us or 0) - MINUTE_US:
             raise file.error(
                 later,
                 f"job {runs[later].job_id} starts while its run on line {earlier} lasts; if a spreadsheet "

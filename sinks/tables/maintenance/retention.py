@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, timedelta
 
 from rackpulse.config.retention import RetentionSettings
+from rackpulse.model.units import DAY
 from rackpulse.sinks.storage.interface import put_json
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.retention_record import (
-    DAY,
     DEFAULT_DAYS,
     RECORD_KEY,
     Arrivals,

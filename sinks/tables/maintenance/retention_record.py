@@ -4,19 +4,19 @@ A clock can be wrong by any amount, so rows expire only when that count and the 
 """
 
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from rackpulse.config.retention import Days
+from rackpulse.model.units import DAY
 from rackpulse.sinks.storage.interface import Storage, get_json
 
 RECORD_KEY = "retention.json"
 Tier = Literal["keep_raw_days", "keep_minutes_days", "keep_logs_days"]
 """A tier is named after its setting."""
 DEFAULT_DAYS: dict[Tier, int] = {"keep_raw_days": 7, "keep_minutes_days": 90, "keep_logs_days": 2}
-DAY = timedelta(days=1)
 _CLOCKS_AGREE_S = 120
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from rackpulse.config.retention import MAX_DAYS
 from rackpulse.model.catalogue import CPU
+from rackpulse.model.units import DAY
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.reading import open_parquet
 from rackpulse.sinks.tables.maintenance.retention_record import (
-    DAY,
     DEFAULT_DAYS,
     Calendar,
     RetentionRecord,

@@ -4,12 +4,12 @@ A missing number is a lost sample, whatever the cause. The numbers also show whi
 sent last, even if its clock is wrong.
 """
 
-import time
 from typing import Any
 
 import pyarrow as pa
 
 from rackpulse.model.packed import PackedSamples
+from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.sinks.engine import TIMESTAMP
 
 SCHEMA = pa.schema(
@@ -32,7 +32,7 @@ def to_row(last: PackedSamples, first_sequence: int, first_ts_us: int) -> dict[s
         "first_sequence": first_sequence,
         "revision": last.last_sequence,
         "boot_id": last.boot_id,
-        "received_at": time.time_ns() // 1000,
+        "received_at": wall_clock_us(),
     }
 
 
