@@ -3,6 +3,7 @@
 from inspect import cleandoc
 from textwrap import indent
 
+from rackpulse.analysis.review.figures import GPU_JOULES_SQL, HAS_WAIT_SQL
 from rackpulse.model.disks import FULL_PCT_SQL
 from rackpulse.model.gpus.activity import IDLE_GPU_PCT
 
@@ -36,13 +37,14 @@ _INDENTED = {
         from jobs
         where ended_at > now() - interval 30 days
         group by all order by gpu_hours desc""",
-    "How long do jobs wait in each partition?": """
-        -- Jobs that started in the last 7 days. Holds and dependencies count as waiting.
+    "How long do jobs wait in each partition?": f"""
+        -- Runs that started in the last 7 days. Holds and dependencies count as waiting.
         -- The time of submission comes from the Slurm poller, or from an import of sacct.
+        -- Pods are left out, because a pod does not show how long its job was queued.
         select "partition", median(wait_s) / 60 as median_minutes,
-            quantile_cont(wait_s, 0.9) / 60 as p90_minutes, count(*) as jobs
+            quantile_cont(wait_s, 0.9) / 60 as p90_minutes, count(*) as runs
         from (select *, epoch(started_at) - epoch(submitted_at) as wait_s from jobs)
-        where started_at > now() - interval 7 days and run = 0 and wait_s is not null
+        where started_at > now() - interval 7 days and {HAS_WAIT_SQL}
         group by all order by median_minutes desc""",
     "Which jobs asked for far more memory than they needed?": """
         -- Completed in the last 7 days, with under a quarter of the limit used even on the fullest node.
@@ -58,9 +60,10 @@ _INDENTED = {
         where ts > now() - interval 3 hours and util_pct is not null
             and job_id = (select arg_max(job_id, gpus) from jobs where state = 'RUNNING')
         group by all order by ts, node""",
-    "How much energy did the GPUs use each day?": """
+    "How much energy did the GPUs use each day?": f"""
         -- Two weeks, of which today is not over yet. An hour counts for the day on which it starts.
-        select ts::date as day, sum(energy_j) / 3.6e6 as energy_kwh
+        -- For a GPU without an energy counter, it is worked out from the power.
+        select ts::date as day, sum({GPU_JOULES_SQL}) / 3.6e6 as energy_kwh
         from gpu_1h
         where ts >= current_date - interval 13 days
         group by day order by day""",

@@ -73,10 +73,12 @@ CASES = {
     ),
     "wait": (
         {
-            "jobs: partition run submitted_at started_at": [
-                *(("gpu", 0, ago(minutes=minutes), NOW) for minutes in range(0, 101, 10)),
-                ("gpu", 1, LONG_AGO, NOW),
-                ("gpu", 0, None, NOW),
+            "jobs: partition run workload submitted_at started_at": [
+                *(("gpu", 0, None, ago(minutes=minutes), NOW) for minutes in range(0, 91, 10)),
+                ("gpu", 1, None, ago(minutes=100), NOW),  # Slurm resets the submission on a requeue.
+                ("gpu", 0, None, None, NOW),
+                ("gpu", 0, None, LATELY, EARLIER),
+                ("gpu", 0, "PyTorchJob", LATELY, NOW),
             ]
         },
         [("gpu", 50, 90, 11)],
@@ -104,11 +106,11 @@ CASES = {
     ),
     "energy": (
         {
-            "gpu_1h: ts energy_j": [
-                (DAY_2, 700 * 3600),
-                (DAY_2, 300 * 3600),
-                (DAY_1, 500 * 3600),
-                (LONG_AGO, 1),
+            "gpu_1h: ts energy_j power_w samples tick_s": [
+                (DAY_2, 700 * 3600, 650, 3600, 1),
+                (DAY_2, None, 300, 720, 5),  # It has no energy counter.
+                (DAY_1, 500 * 3600, None, 3600, 1),
+                (LONG_AGO, 1, 1, 1, 1),
             ]
         },
         [(DAY_2.date(), 1), (DAY_1.date(), 0.5)],

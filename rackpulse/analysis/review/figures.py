@@ -23,16 +23,17 @@ VIEWS = tuple(dict.fromkeys([*waste.VIEWS, *reliability.VIEWS, "gpu_1m", "gpu_1h
 _FIRST = """SELECT coalesce(
     (SELECT min(first_seen) FROM nodes WHERE first_seen < $until), (SELECT min(started_at) FROM jobs)
 ) AS first_at"""
-_WAITS = """
+HAS_WAIT_SQL = "submitted_at <= started_at and workload is null"
+"""Selects the runs whose wait is known. A Kubernetes queue creates a job's pods only after its wait."""
+_WAITS = f"""
     SELECT partition, grouping(partition) = 1 AS is_total, count(*) AS runs, median(wait_s) AS median_wait_s,
         quantile_cont(wait_s, 0.9) AS p90_wait_s, max(wait_s) AS longest_wait_s
     FROM (
         SELECT partition, epoch(started_at) - epoch(submitted_at) AS wait_s FROM jobs
-        WHERE started_at >= $since AND started_at < $until AND submitted_at <= started_at
-            AND workload ISNULL  -- A Kubernetes queue creates a job's pods only after its wait.
+        WHERE started_at >= $since AND started_at < $until AND {HAS_WAIT_SQL}
     )
     GROUP BY ROLLUP (partition) ORDER BY is_total DESC, runs DESC, partition"""
-_GPU_JOULES = "coalesce(energy_j, power_w * samples * tick_s)"
+GPU_JOULES_SQL = "coalesce(energy_j, power_w * samples * tick_s)"
 """A card without an energy counter still reports its power."""
 _MAX_MISSED = 0.02
 """If the store lacks more than this share of the earlier period, that period's sums are not shown."""
@@ -106,7 +107,7 @@ def _by_account(connection: DuckDBPyConnection, period: Interval) -> efficiency.
 def _measure(connection: DuckDBPyConnection, period: Interval, failures: Figures) -> PeriodFigures:
     accounts = _by_account(connection, period)
     nodes = efficiency.report(connection, efficiency.Period(*period), "node").rows
-    gpus = _energy(connection, period, "gpu", "node, uuid", _GPU_JOULES)
+    gpus = _energy(connection, period, "gpu", "node, uuid", GPU_JOULES_SQL)
     cpus = _energy(connection, period, "cpu", "node", "pkg_energy_j")
     waits, *partition_waits = select(connection, _WAITS, since=period.since, until=period.until)
     totals = {
