@@ -1,6 +1,7 @@
 """The commands and pages on a bucket give what they give on a folder, and a plain copy moves a store."""
 
 import os
+import shlex
 import subprocess
 
 import duckdb
@@ -15,6 +16,7 @@ from rackpulse.stream.spool.queue import Spool
 from tests.support.pages import visit
 from tests.support.programs import require, run
 from tests.support.samples import column, ingest, sample
+from tests.support.stored_alerts import firing, store_alerts
 from tools.local_s3 import KEY_ID, SECRET_KEY
 
 
@@ -86,6 +88,23 @@ def test_a_store_moves_to_a_bucket_and_back_and_goes_on_where_it_was(bucket, tmp
     assert column(last, "tx_bytes", "nic") == [None, 1, 3]
     assert column(last, "samples", "nic_1h") == [3]
     assert Store(last).identity() == Store(tmp_path / "retired").identity()
+
+
+def test_commands_need_only_the_permissions_that_the_manual_names(proxy, bucket_store, run_here):
+    def writes(*commands):
+        proxy.requests.clear()
+        for command in commands:
+            done = run_here(*shlex.split(command), "--data", bucket_store.data)
+            assert done.returncode == 0, done.stderr
+        return [str(one) for one in proxy.requests if one.method not in ("GET", "HEAD")]
+
+    ingest(bucket_store, sample(0), sample(1))
+    store_alerts(bucket_store, firing("abc"))
+    assert writes("sql 'from cpu'", "alerts", "alerts abc", "jobs", "efficiency", "reliability") == []
+    assert writes("actions", "silence list", "breaker") == []
+    acted = writes("ack abc", "silence add --nodes n1 --reason x", "silence remove 2", "repair n1 --note x")
+    actions = f"/{bucket_store.data.name}/{bucket_store.data.prefix}/actions"
+    assert acted == [f"PUT {actions}/{number:012}.json" for number in range(1, 5)]
 
 
 def test_an_import_into_a_bucket_is_stored_once(bucket, tmp_path):

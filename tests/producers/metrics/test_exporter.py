@@ -263,8 +263,8 @@ def test_stuck_counters_are_flagged_and_a_port_that_is_down_has_no_rate(start, r
     assert scrape.by("counter", "rackpulse_rdma_counter_saturated") == {"tx_bytes": 1, "link_downed": 1}
 
 
-def test_the_guide_lists_every_name():
-    guide = (REPOSITORY / "docs/how-to/migrate.md").read_text()
+def test_the_manual_lists_every_name():
+    page = (REPOSITORY / "docs/reference/metrics.md").read_text()
     names = names_in(dcgm) | names_in(infiniband) | names_in(own)
     short = [re.sub("^(DCGM_FI|node_infiniband|rackpulse)_", "", name) for name in names]
-    assert [name for name in short if f"`{name}`" not in guide] == []
+    assert [name for name in short if f"`{name}`" not in page] == []
