@@ -1,7 +1,4 @@
-"""The settings that the pages and the API use, one section at a time, and where they keep their state."""
-
-import os
-from pathlib import Path
+"""The settings that the pages and the API use, one section at a time."""
 
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.config.labels import NodeLabels
@@ -29,9 +26,3 @@ def node_labels() -> NodeLabels:
 def query_limits() -> QueryLimits:
     sql = load_settings().sql
     return QueryLimits(sql.seconds, sql.memory_mb, sql.rows)
-
-
-def state_folder(name: str) -> Path:
-    """Return a folder outside the store, which may be read-only. It is relative if this user has no home."""
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "rackpulse", name)

@@ -21,7 +21,6 @@ from rackpulse.app.components.store import StoreAccess
 from rackpulse.app.settings import job_thresholds, query_limits
 from rackpulse.model.rows import Row
 from rackpulse.model.selections import read_selection
-from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 from rackpulse.system.errors import RackpulseError
 
 Answer = dict[str, Any]
@@ -53,7 +52,7 @@ def jobs(access: StoreAccess, asked: questions.JobsQuestion) -> Answer:
     wanted, count = wanted._replace(since=since, until=until), asked.offset + asked.limit + 1
     with access.connect(search.VIEWS) as connection:
         found = search.find_jobs(connection, wanted, job_thresholds(), asked.sort, count)
-        return _page(map(_job_item, found), asked)
+        return _page(map(search.Job.as_listed, found), asked)
 
 
 def job(access: StoreAccess, asked: questions.JobQuestion) -> Answer:
@@ -61,7 +60,8 @@ def job(access: StoreAccess, asked: questions.JobQuestion) -> Answer:
         runs = search.runs_of(connection, asked.job_id, job_thresholds())
     if not runs:
         raise NotFoundError(f"there is no job {asked.job_id!r} that you can see")
-    return _page(map(_detailed_job_item, runs), asked)
+    scripts = ((run, script_change(run.row, run.verdict.findings)) for run in runs)
+    return _page((run.as_record() | {"script": script._asdict()} for run, script in scripts), asked)
 
 
 def efficiency_report(access: StoreAccess, asked: questions.EfficiencyQuestion) -> Answer:
@@ -124,14 +124,3 @@ def _on_nodes(rows: Iterable[Row], names: str | None) -> Iterable[Row]:
 def _check_choice(name: str, given: str | None, known: list[str]) -> None:
     if given and given not in known:
         raise RackpulseError(f"{name} must be one of {', '.join(known)}")
-
-
-def _job_item(job: search.Job) -> Answer:
-    findings = [one._asdict() | {"alert": one.alert and one.alert.id} for one in job.verdict.findings]
-    columns = {name: job.row[name] for name in JOB_COLUMNS}
-    return columns | {"findings": findings, "not_judged": job.verdict.not_judged}
-
-
-def _detailed_job_item(job: search.Job) -> Answer:
-    script = script_change(job.row, job.verdict.findings)
-    return {**job.row, **_job_item(job), "unchecked": job.verdict.unchecked, "script": script._asdict()}

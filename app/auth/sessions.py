@@ -13,8 +13,8 @@ import msgspec
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
-from rackpulse.app.settings import state_folder
 from rackpulse.config.login import Login
+from rackpulse.system.addresses import state_folder
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import make_writable_folder, sync
 from rackpulse.system.logs import log

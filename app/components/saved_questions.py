@@ -22,14 +22,13 @@ from msgspec.structs import replace
 from natsort import natsorted
 
 from rackpulse.app.auth.viewer import Viewer
-from rackpulse.app.settings import state_folder
 from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.storage.identity import read_identity
 from rackpulse.sinks.storage.interface import Storage, put_json
 from rackpulse.sinks.storage.opening import open_storage
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables import actions
-from rackpulse.system.addresses import StoreAddress
+from rackpulse.system.addresses import StoreAddress, state_folder
 from rackpulse.system.errors import RackpulseError, describe
 from rackpulse.system.files import make_writable_folder
 

@@ -19,6 +19,7 @@ from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.gpus.xids import FAULT_KINDS, event_columns
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
+from rackpulse.model.readings.base import Reading
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
 
@@ -124,7 +125,7 @@ class LiveRows:
 
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):
-            fields = {name: _if_valid(family, name, value) for name, value in asdict(reading).items()}
+            fields = valid_fields(family, reading)
             row: dict[str, Any] = {"ts": to_datetime(sample.ts_us)}
             for name, metric in family.stored.items():
                 if not isinstance(metric, Counter):
@@ -174,9 +175,14 @@ def _increase(counter: Counter, fields: dict[str, Any], change: int, elapsed_us:
     return change if 0 <= change < greatest else None
 
 
-def _if_valid(family: Family, name: str, value: object) -> object:
-    least, greatest = family.valid_range(name)
-    return None if isinstance(value, int) and not least <= value <= greatest else value
+def valid_fields(family: Family, reading: Reading) -> dict[str, Any]:
+    """The reading's fields, with None for each value that cannot be true."""
+    fields = asdict(reading)
+    for name, value in fields.items():
+        least, greatest = family.valid_range(name)
+        if isinstance(value, int) and not least <= value <= greatest:
+            fields[name] = None
+    return fields
 
 
 def _view_value(metric: Any, value: Any) -> Any:

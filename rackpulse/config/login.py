@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from rackpulse.config.dashboard import DashboardSettings, OidcSettings
 from rackpulse.system.errors import RackpulseError, describe
+from rackpulse.system.listening import format_listen_address
 from rackpulse.system.text import file_text
 
 _MIN_CHARACTERS, _MAX_CHARACTERS = 16, 1024
@@ -93,7 +94,7 @@ def dashboard_url(settings: DashboardSettings) -> str:
     """Where a browser finds the dashboard, without a slash at the end."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.address, settings.address)
     scheme = "https" if settings.tls_cert_file else "http"
-    return public_origin(settings) or f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"
+    return public_origin(settings) or f"{scheme}://{format_listen_address(host, settings.port)}"
 
 
 def host_of(url: str) -> str:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 
 from rackpulse.analysis.alerts.formatting import short_id
+from rackpulse.analysis.checks.formatting import short_list
 from rackpulse.config.drain import DrainSettings
 from rackpulse.model import Alert
 from rackpulse.model.actions import Actions
@@ -39,7 +40,6 @@ _PIPELINE_RULES = ("pipeline_outage", "pipeline_backlog")
 _DECISIONS = ("drain", "would_drain", "not_drained", "breaker_trip")
 _OVERRULING = ("undrain", "drain_taken", "drain_ended", "repair")
 """After one of these, a person has decided about all of the node's earlier alerts."""
-_MAX_HOSTLIST_CHARACTERS = 300
 _ByNode = Mapping[str, list[Alert]]
 
 
@@ -111,7 +111,7 @@ class AutomaticDrain:
 
     def _trip(self, wanted: _ByNode, burst: Sequence[str]) -> None:
         within = duration_s(self.settings.recent_s)
-        why = f"{counted(len(burst), 'node')} failed within {within}: {_names(burst)}"
+        why = f"{counted(len(burst), 'node')} failed within {within}: {short_list(burst)}"
         if self.settings.dry_run:
             self._decline(wanted, f"the breaker would have tripped, since {why}")
         else:
@@ -154,7 +154,7 @@ class AutomaticDrain:
                     log.info("Drained %s, for %s", node, reason)
 
     def _decline(self, alerts: _ByNode, why: str) -> None:
-        log.info("Not draining %s: %s", _names(alerts), why)
+        log.info("Not draining %s: %s", short_list(alerts), why)
         place = {"node": next(iter(alerts))} if len(alerts) == 1 else {"nodes": fold(alerts)}
         self._actor.record("not_drained", why, alert_ids=_ids(alerts), **place)
 
@@ -182,8 +182,3 @@ def _undecided(alerts: _ByNode, actions: Actions) -> _ByNode:
 
 def _ids(alerts: _ByNode) -> tuple[str, ...]:
     return tuple(alert.id for its in alerts.values() for alert in its)
-
-
-def _names(nodes: Collection[str]) -> str:
-    names = fold(nodes)
-    return names if len(names) <= _MAX_HOSTLIST_CHARACTERS else f"{names[:_MAX_HOSTLIST_CHARACTERS]}..."

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msgspec.structs import asdict
-
+from rackpulse.analysis.recent import valid_fields
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import GpuReading, Sample
@@ -222,11 +221,7 @@ def _row(family: Family, reading: Reading) -> Row:
 
     One reading shows no growth of a counter. Uncorrected ECC errors are the exception: a reset clears them.
     """
-    row = asdict(reading)
-    for name, value in row.items():
-        least, greatest = family.valid_range(name)
-        if isinstance(value, int) and not least <= value <= greatest:
-            row[name] = None
+    row = valid_fields(family, reading)
     for name in family.error_counters:
         row[f"{name}_total"] = row[name]
         row[f"{name}_growth"] = row[name] if name == "ecc_uncorrected" else None

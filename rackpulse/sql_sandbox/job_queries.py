@@ -1,8 +1,9 @@
 """The metric and the query with which a job's page links to Explore and to the SQL page."""
 
-from datetime import UTC, datetime
+from datetime import UTC
 
 from rackpulse.analysis.history import HOURS, MINUTES
+from rackpulse.analysis.intervals import floor_time
 from rackpulse.model.rows import Row
 from rackpulse.sinks.engine import literal
 
@@ -28,8 +29,7 @@ def job_query(job: Row) -> str:
     tier = MINUTES if (job["elapsed_s"] or 0) <= _MAX_ELAPSED_FOR_MINUTES_S else HOURS
     view = _main_view(job)
     # Slurm reuses job ids, so the time range selects this run.
-    first = datetime.fromtimestamp(job["started_at"].timestamp() // tier.window_s * tier.window_s, UTC)
-    conditions.append(f"ts >= '{first}'")
+    conditions.append(f"ts >= '{floor_time(job['started_at'], tier.window_s)}'")
     if job["ended_at"]:
         conditions.append(f"ts <= '{job['ended_at'].astimezone(UTC)}'")
     where = "\n  and ".join(conditions)

@@ -70,9 +70,19 @@ def local_folder(data: StoreAddress) -> Path:
     """Return the folder for a store's SQLite files, which need a real disk."""
     if isinstance(data, Path):
         return data
-    name = quote(str(data).removeprefix(_SCHEME), safe="")
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "rackpulse/buckets", name).expanduser()
+    return state_folder("buckets").expanduser() / quote(str(data).removeprefix(_SCHEME), safe="")
+
+
+def state_folder(name: str) -> Path:
+    """Return a folder outside the store, which may be read-only. It is relative if this user has no home."""
+    return _user_folder("XDG_STATE_HOME", "~/.local/state") / name
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "rackpulse/files").expanduser()
+    return _user_folder("XDG_CACHE_HOME", "~/.cache").expanduser() / "files"
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    """As the XDG specification asks, a relative path is ignored: it would move with the working folder."""
+    given = os.path.expanduser(os.environ.get(variable, ""))
+    return Path(given if os.path.isabs(given) else os.path.expanduser(default), "rackpulse")

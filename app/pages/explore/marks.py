@@ -13,7 +13,7 @@ from rackpulse.app.components.style import BLUE, SEVERITY_COLOURS
 from rackpulse.app.components.tables import Cell, Span, show_table
 from rackpulse.app.components.time_axis import time_axis
 from rackpulse.model.rows import Row
-from rackpulse.presentation.formatting import counted
+from rackpulse.presentation.formatting import counted, shortened
 from rackpulse.presentation.periods import format_time
 from rackpulse.system.logs import printable
 
@@ -71,11 +71,9 @@ def _name(one: Row) -> str:
 
 
 def _tip(mark: Mark) -> list[str]:
-    names = [printable(_name(one)) for one in mark.first]
+    names = [shortened(printable(_name(one)), _MAX_TIP_CHARACTERS) for one in mark.first]
     more = [f"and {mark.start_count - len(names):,} more"] if mark.start_count > len(names) else []
-    return [
-        name if len(name) <= _MAX_TIP_CHARACTERS else name[:_MAX_TIP_CHARACTERS] + "…" for name in names
-    ] + more
+    return names + more
 
 
 def _link_of_one(one: Row) -> str:

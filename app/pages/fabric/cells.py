@@ -7,6 +7,7 @@ from rackpulse.app.components.links import link
 from rackpulse.app.components.tables import Cell, Span, Tone
 from rackpulse.model.checks import Check
 from rackpulse.model.hostlists import fold
+from rackpulse.presentation.formatting import shortened
 
 SEVERITY_TONES: dict[str, Tone] = {"critical": "bad", "warning": "warn", "info": "plain"}
 HOW_TO_CHECK = (
@@ -21,8 +22,7 @@ def nodes_cell(nodes: Collection[str]) -> Cell:
     if not nodes:
         return Span("not named", "faint")
     hostlist = fold(nodes)
-    cut = hostlist if len(hostlist) <= _HOSTLIST_CHARACTERS else f"{hostlist[:_HOSTLIST_CHARACTERS]}…"
-    return [Span(cut, tip=hostlist), Span(f"({len(nodes):,})", "faint")]
+    return [Span(shortened(hostlist, _HOSTLIST_CHARACTERS), tip=hostlist), Span(f"({len(nodes):,})", "faint")]
 
 
 def check_link(check_id: str, **selection: str | None) -> Span:

@@ -1,9 +1,6 @@
 """One check: its findings, its pairs and the report that the terminal prints."""
 
-from itertools import groupby
-
 import streamlit as st
-from natsort import natsorted
 
 from rackpulse.analysis.alerts.formatting import sentence
 from rackpulse.analysis.checks import formatting, stored
@@ -92,9 +89,8 @@ def _finding_row(finding: CheckFinding, check: Check) -> list[Cell]:
 
 def _show_port_errors(check: Check) -> None:
     st.subheader("Port errors that grew during the run", anchor=False)
-    by_node = groupby(natsorted(check.port_errors, lambda one: one.node), lambda one: one.node)
     with st.container(height=300 if len(check.port_errors) > 10 else "content", border=False):
-        show_table([], ([node_span(node), formatting.growth(errors)] for node, errors in by_node))
+        show_table([], ([node_span(node), growth] for node, growth in formatting.growth_by_node(check)))
 
 
 def _show_report(check: Check) -> None:

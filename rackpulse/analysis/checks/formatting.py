@@ -1,6 +1,7 @@
 """A check's figures in words, the same in the terminal, on the page and in alerts."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from natsort import natsorted
 
@@ -48,6 +49,11 @@ def title(test: Test, device: str | None = None) -> str:
 
 def growth(errors: Iterable[PortErrors]) -> str:
     return ", ".join(f"{one.device} {one.counter} +{one.increase:,}" for one in errors)
+
+
+def growth_by_node(check: Check) -> Iterator[tuple[str, str]]:
+    by_node = groupby(natsorted(check.port_errors, lambda one: one.node), lambda one: one.node)
+    return ((node, growth(errors)) for node, errors in by_node)
 
 
 def outline_lines(check: Check) -> Iterator[tuple[str, str]]:

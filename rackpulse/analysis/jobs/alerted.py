@@ -9,8 +9,6 @@ from rackpulse.analysis.alerts.formatting import period_text, rule_title, senten
 from rackpulse.analysis.alerts.search import by_urgency, is_job_rule
 from rackpulse.analysis.jobs.error_counts import counters_of
 from rackpulse.analysis.jobs.findings import TITLES, JobFinding, Verdict
-from rackpulse.analysis.jobs.hangs import hung_since
-from rackpulse.analysis.jobs.runs import end_of
 from rackpulse.model import Alert
 from rackpulse.model.hostlists import holds
 from rackpulse.model.jobs.records import is_of_kubernetes
@@ -65,8 +63,7 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     explained = set(_IMBALANCE_KINDS if "job_straggler" in by_rule else ())
     if "oom_kill" in by_rule:
         explained.add("memory_over_requested")
-    hung_s = sum(_hung_s(job, alert) for alert in by_rule.get("job_hang", ()) if alert.severity == "critical")
-    if hung_s <= 0 or hung_s < _DISTORTING_SHARE * job["elapsed_s"]:
+    if not job["hung_s"] or job["hung_s"] < _DISTORTING_SHARE * job["elapsed_s"]:
         return verdict._replace(findings=[one for one in verdict.findings if one.kind not in explained])
     change = "It hung, so look into that before you ask for more time."
     findings = [
@@ -76,11 +73,6 @@ def _without_symptoms(verdict: Verdict, job: Row, by_rule: Mapping[str, Sequence
     ]
     unchecked = () if verdict.not_judged else ("its use of cores and GPUs: the hang distorts it",)
     return verdict._replace(findings=findings, unchecked=(*unchecked, *verdict.unchecked))
-
-
-def _hung_s(job: Row, alert: Alert) -> float:
-    until = min(alert.resolved_at or end_of(job), end_of(job))
-    return max((until - hung_since(alert.started_at, alert.evidence)).total_seconds(), 0)
 
 
 def _affects(job: Row, alert: Alert) -> bool:

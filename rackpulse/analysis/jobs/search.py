@@ -22,7 +22,7 @@ from rackpulse.model.jobs.slurm_text import FINAL_STATES
 from rackpulse.model.rows import Row
 from rackpulse.model.selections import read_selection
 from rackpulse.sinks.tables.schemas.alerts import from_row
-from rackpulse.sinks.tables.schemas.jobs import latest_summaries
+from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS, latest_summaries
 from rackpulse.sinks.views.incidents import BACKFILLED_IDS
 from rackpulse.system.errors import RackpulseError
 
@@ -35,6 +35,7 @@ ORDERS = {
     "cores": "unused_core_hours DESC NULLS LAST",
     "energy": "unused_kwh DESC NULLS LAST",
 }
+LISTED_COLUMNS = (*JOB_COLUMNS, "findings", "not_judged")
 _NESTED = ("missing", "node_wide", "per_node", "per_gpu")
 _JOBS = f"SELECT * EXCLUDE (allocations, inputs, revision) {latest_summaries('_job_summaries')}"
 _GRANTED = ("partition_most_mem_bytes", "partition_longest_s")
@@ -81,6 +82,16 @@ class JobFilter(NamedTuple):
 class Job(NamedTuple):
     row: Row
     verdict: Verdict
+
+    def as_record(self) -> dict[str, Any]:
+        """The summary and the verdict, as the API and `--format json` give them."""
+        findings = [one._asdict() | {"alert": one.alert and one.alert.id} for one in self.verdict.findings]
+        judged = {"not_judged": self.verdict.not_judged, "unchecked": list(self.verdict.unchecked)}
+        return {**self.row, "findings": findings, **judged}
+
+    def as_listed(self) -> dict[str, Any]:
+        record = self.as_record()
+        return {name: record[name] for name in LISTED_COLUMNS}
 
 
 _CONDITIONS = {

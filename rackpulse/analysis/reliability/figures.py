@@ -14,8 +14,8 @@ from typing import NamedTuple
 from rackpulse.analysis.arithmetic import divide, whole_sum
 from rackpulse.analysis.intervals import Interval, open_counts
 from rackpulse.model.rows import Row
+from rackpulse.model.units import DAY, HOUR
 
-DAY, _HOUR = timedelta(days=1), timedelta(hours=1)
 _BURST_WITHIN = timedelta(minutes=5)
 
 
@@ -49,7 +49,7 @@ def measure(incidents: Sequence[Row], period: Interval, in_service: Iterable[Int
     """`in_service` has an interval for each node of the cluster, whether or not it has ever failed."""
     node_days = sum(one.overlap(period) / DAY for one in in_service)
     new = started_in(incidents, period)
-    repairs_h = [(one["ended_at"] - one["started_at"]) / _HOUR for one in new if one["ended_at"]]
+    repairs_h = [(one["ended_at"] - one["started_at"]) / HOUR for one in new if one["ended_at"]]
     outages = [one for one in _outages(incidents, period) if touches(one, period)]
     down_days = sum(one.overlap(period) / DAY for one in outages)
     new_outages = sum(one.since >= period.since for one in outages)
@@ -59,7 +59,7 @@ def measure(incidents: Sequence[Row], period: Interval, in_service: Iterable[Int
         failures=len(new),
         failures_per_1000_node_days=divide(1000 * len(new), node_days),
         mtbf_node_days=divide(node_days, len(new)),
-        cluster_mtbf_hours=divide(period.length / _HOUR, len(new)),
+        cluster_mtbf_hours=divide(period.length / HOUR, len(new)),
         unrepaired=len(new) - len(repairs_h),
         mean_repair_hours=fmean(repairs_h) if repairs_h else None,
         median_repair_hours=median(repairs_h) if repairs_h else None,
@@ -115,7 +115,7 @@ def _gpu_hours_in(incident: Row, period: Interval) -> float | None:
     if incident["down_gpus"] is None:
         return None if downtime(incident, period).overlap(period) else 0
     return math.fsum(
-        part["gpus"] * (Interval(part["since"], part["until"]).overlap(period) / _HOUR)
+        part["gpus"] * (Interval(part["since"], part["until"]).overlap(period) / HOUR)
         for part in incident["down_gpus"]
     )
 

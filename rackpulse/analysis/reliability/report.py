@@ -9,7 +9,6 @@ from duckdb import DuckDBPyConnection
 from rackpulse.analysis.intervals import Interval
 from rackpulse.analysis.queries import select
 from rackpulse.analysis.reliability.figures import (
-    DAY,
     Figures,
     causes_in_words,
     downtime,
@@ -19,6 +18,7 @@ from rackpulse.analysis.reliability.figures import (
     touches,
 )
 from rackpulse.model.rows import Row
+from rackpulse.model.units import DAY
 from rackpulse.presentation.periods import reader_zone
 
 VIEWS = ("incidents", "nodes", "gpu_inventory")

@@ -4,9 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby
 
-from natsort import natsorted
 from rich import progress as bars
 from rich.console import Console
 
@@ -68,8 +66,7 @@ def _print_report(check: Check) -> None:
         print_pairs(formatting.summary_lines(summary, check))
     if check.port_errors:
         say("\nPort errors that grew during the run", "bold")
-        by_node = groupby(natsorted(check.port_errors, lambda one: one.node), lambda one: one.node)
-        print_pairs((node, formatting.growth(errors)) for node, errors in by_node)
+        print_pairs(formatting.growth_by_node(check))
     if check.outline.notes:
         say("\nNotes", "bold")
         for note in check.outline.notes:

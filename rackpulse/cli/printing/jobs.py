@@ -15,7 +15,7 @@ from rackpulse.analysis.jobs.arrays import Array
 from rackpulse.analysis.jobs.brief import Brief, array_brief, job_brief
 from rackpulse.analysis.jobs.findings import JobFinding
 from rackpulse.analysis.jobs.script import ScriptChange, script_change
-from rackpulse.analysis.jobs.search import Job
+from rackpulse.analysis.jobs.search import LISTED_COLUMNS, Job
 from rackpulse.analysis.jobs.timeline import Timeline
 from rackpulse.cli.options import TABLE_LIMIT
 from rackpulse.cli.printing.rows import print_records
@@ -24,16 +24,14 @@ from rackpulse.model.jobs.metrics import JOB_METRICS
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import counted, gpu_name, slurm_duration
 from rackpulse.presentation.layouts import SIMULATED, Heading
-from rackpulse.sinks.tables.schemas.jobs import JOB_COLUMNS
 
 SPARKLINE_STEPS = 30
-_LISTED_COLUMNS = (*JOB_COLUMNS, "findings", "not_judged")
 _BARS = "▁▂▃▄▅▆▇█"
 
 
 def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: str = "newest") -> None:
     if format != "table":
-        print_records(_LISTED_COLUMNS, map(_record, jobs), format)
+        print_records(LISTED_COLUMNS, map(Job.as_record, jobs), format)
     elif rows := [layouts.job_row(job) for job in jobs]:
         if any(row["origin"] == "simulated" for row in rows):
             say(SIMULATED)
@@ -43,7 +41,7 @@ def print_jobs(jobs: Iterable[Job], format: str, *, is_filtered: bool, order: st
 
 
 def print_job_record(job: Job, format: str) -> None:
-    record = _record(job) | _script_record(script_change(job.row, job.verdict.findings))
+    record = job.as_record() | _script_record(script_change(job.row, job.verdict.findings))
     print_records(list(record), [record], format)
 
 
@@ -55,8 +53,8 @@ def _script_record(change: ScriptChange) -> dict[str, object]:
 
 def print_array(array: Array, format: str) -> None:
     if format != "table":
-        record = _record(Job(array.row, array.verdict)) | _script_record(array.script)
-        runs = [{name: run[name] for name in _LISTED_COLUMNS} for run in map(_record, array.runs)]
+        record = Job(array.row, array.verdict).as_record() | _script_record(array.script)
+        runs = [run.as_listed() for run in array.runs]
         record |= {"tasks": len(array.tasks), "states": array.states, "runs": runs}
         print_records(list(record), [record], format)
         return
@@ -67,16 +65,6 @@ def print_array(array: Array, format: str) -> None:
     print_table(layouts.JOBS, layouts.task_rows(array, TABLE_LIMIT))
     if note := layouts.tasks_note(array, TABLE_LIMIT):
         say(note)
-
-
-def _record(job: Job) -> dict[str, object]:
-    findings, not_judged, unchecked, _ = job.verdict
-    return {
-        **job.row,
-        "findings": [one._asdict() | {"alert": one.alert and one.alert.id} for one in findings],
-        "not_judged": not_judged,
-        "unchecked": list(unchecked),
-    }
 
 
 def print_job(job: Job, runs: Sequence[Job], timeline: Timeline, is_full: bool) -> None:

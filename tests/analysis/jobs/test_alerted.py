@@ -82,12 +82,10 @@ def test_the_owner_is_told_what_an_owner_can_do(alert, change, options):
 def test_what_a_hang_or_a_straggler_explains_is_not_blamed_on_the_request():
     kinds = ["out_of_time", "idle_gpus", "gpu_imbalance"]
     judged = [JobFinding(kind, "", "", "", options=("--any=1",)) for kind in kinds]
-    _, timeout = findings(HANG, judged=judged)
+    _, timeout = findings(HANG, judged=judged, hung_s=500)
     assert (timeout.kind, timeout.options) == ("out_of_time", ()) and "It hung" in timeout.change
-    assert findings(resolved(HANG, 1550), judged=judged)[1:] == judged
+    assert findings(resolved(HANG, 1550), judged=judged, hung_s=50)[1:] == judged
     assert findings(MAY_HANG, judged=judged)[1:] == judged
-    quiet_for_a_twentieth = replace(HANG, evidence={"quiet_since_at": at(1950).isoformat()})
-    assert findings(quiet_for_a_twentieth, judged=judged)[1:] == judged
     assert findings(firing("a", "job_straggler", 1500, job_id="7"), judged=judged)[1:] == judged[:2]
 
 
