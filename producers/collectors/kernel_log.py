@@ -5,11 +5,10 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from rackpulse.model import Event, LogLine, Sample
-from rackpulse.model.gpus.xid_lines import dmesg_time_us
+from rackpulse.model.gpus.xid_lines import LineJoiner, dmesg_time_us
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import MICRO
@@ -40,7 +39,7 @@ class KernelLogCollector(Collector):
         self._root, self._path, self._gpus = root, root / "dev/kmsg", gpus
         self._descriptor: int | None = None
         self._retry_timer = Timer(_RETRY_S)
-        self._unfinished, self._line_count = b"", 0
+        self._unfinished, self._line_count, self._joiner = b"", 0, LineJoiner()
         self._boot_us: int | None = None
         self._caught_up_us: int | None = None  # When the log's end was last reached, by the monotonic clock.
         self._events: list[Event] = []
@@ -50,7 +49,10 @@ class KernelLogCollector(Collector):
         try:
             if self._descriptor is None and self._retry_timer.take_turn():
                 self._open()
-            self._events += self._gpus.find_faults(self._lines(), partial(self._stamp, self._caught_up_us))
+            for message in map(self._joiner.joined, self._lines()):
+                if fault := self._gpus.find_fault(message):
+                    fault.ts_us, fault.position = self._stamp(message)
+                    self._events.append(fault)
         except OSError as error:
             await self.close()
             self._health = Health([self._explain(error)])
@@ -104,7 +106,7 @@ class KernelLogCollector(Collector):
                     self._logs.append(LogLine(wall_clock_us(), "kernel", message))
                 yield text
 
-    def _stamp(self, earliest_us: int | None, line: str) -> tuple[int, int]:
+    def _stamp(self, line: str) -> tuple[int, int]:
         """Return the line's time by the wall clock, and its position in the log."""
         uptime_us, now_us = monotonic_us(), wall_clock_us()
         if not (record := _RECORD.match(line)):  # A copy may be in dmesg's format.
@@ -112,8 +114,8 @@ class KernelLogCollector(Collector):
         our_boot_us = now_us - uptime_us
         ts_us = (self._boot_us or our_boot_us) + int(record["since_boot_us"])
         # The log's clock drifts from ours over weeks, but a new record cannot be older than our last read.
-        if earliest_us is not None:
-            ts_us = max(ts_us, our_boot_us + earliest_us)
+        if self._caught_up_us is not None:
+            ts_us = max(ts_us, our_boot_us + self._caught_up_us)
         return max(0, min(ts_us, now_us)), int(record["position"])
 
     def _explain(self, error: OSError) -> CollectionError:

@@ -1,7 +1,6 @@
 """What the rest of the agent needs from a GPU vendor."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -15,7 +14,6 @@ from rackpulse.producers.runtime.read_queue import ReadQueue
 
 T = TypeVar("T")
 HOST_FACTS_TIMEOUT_S = 10  # How long a program that `add_host_facts` runs may take.
-Stamp = Callable[[str], tuple[int, int]]  # Gives a kernel message's time in microseconds, and its position.
 
 
 class GpuProcesses(msgspec.Struct, frozen=True):
@@ -53,8 +51,8 @@ class GpuBackend(Collector):
         """Fill in the state of any services on the host that the cards depend on."""
 
     @abstractmethod
-    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        """Yield the GPU faults in the next lines of the kernel log."""
+    def find_fault(self, message: str) -> Event | None:
+        """Return the GPU fault in the kernel's next message, without its time and position."""
 
 
 class GpuDependentCollector(ThreadedCollector[T]):

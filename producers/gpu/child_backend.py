@@ -19,7 +19,16 @@ from rackpulse.model import Event, GpuReading, Inventory, MigReading, Sample
 from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.backend import GpuBackend, GpuProcesses
 from rackpulse.producers.gpu.pause import GpuPause
-from rackpulse.producers.gpu.report import ALL_CARDS, LENGTH, SLOW_TICK, TICK, GpuReport, no_cards
+from rackpulse.producers.gpu.report import (
+    ALL_CARDS,
+    LENGTH,
+    RETRY_FIX,
+    SLOW_TICK,
+    TICK,
+    GpuReport,
+    no_answer,
+    no_cards,
+)
 from rackpulse.producers.runtime.health import CollectionError, Health
 from rackpulse.producers.runtime.read_queue import ReadQueue
 from rackpulse.producers.runtime.timer import monotonic_us
@@ -31,7 +40,6 @@ WAIT_FOR_EVERY_CARD_S = 60
 FIRST_RETRY_S = 1
 # Each try starts an interpreter, which a node without GPUs should seldom pay for.
 LONGEST_RETRY_S = 300
-_RETRY_FIX = "The agent will try again. Look for the cause in the kernel log."
 _PAUSED = Health([CollectionError(ALL_CARDS, "paused", "an operator paused them", "Run `rackpulse resume`.")])
 
 
@@ -56,7 +64,6 @@ class ChildBackend(GpuBackend):
         self._mig: list[MigReading] = []
         self._events: list[Event] = []
         self._health: Health | None = None
-        self._stalled_report = no_cards("failed", "stalled", f"{self.interface} does not answer", _RETRY_FIX)
         self._has_slow_report = self.awaits_processes = False
         self.inventory, self.processes = Inventory(), GpuProcesses()
 
@@ -84,7 +91,7 @@ class ChildBackend(GpuBackend):
         request = SLOW_TICK if is_slow_tick else TICK
         has_answered = await self._request_within(0.9 * self._settings.interval, request)
         if not has_answered and self._health and self._health.has_values:
-            self._health, self.processes = Health(self._stalled_report.errors), GpuProcesses()
+            self._health, self.processes = Health(no_answer(self.interface).errors), GpuProcesses()
         self.awaits_processes = bool(self._cards) and not self._has_slow_report
 
     def add_to(self, sample: Sample) -> None:
@@ -132,9 +139,9 @@ class ChildBackend(GpuBackend):
             async with asyncio.timeout(SILENCE_LIMIT_S + self._settings.interval):
                 report = await self._exchange(request)
         except TimeoutError:
-            report = self._stalled_report
+            report = no_answer(self.interface)
         except (OSError, asyncio.IncompleteReadError, msgspec.DecodeError):
-            report = no_cards("failed", "failed", f"the {self.interface} process ended", _RETRY_FIX)
+            report = no_cards("failed", "failed", f"the {self.interface} process ended", RETRY_FIX)
         self._take(report)
         if report.state == "ready":
             self._retry_s = FIRST_RETRY_S

@@ -6,11 +6,13 @@ from typing import Literal
 import msgspec
 
 from rackpulse.model import Event, GpuReading, Inventory, MigReading
+from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.runtime.health import CollectionError, State
 
 ChildState = Literal["ready", "starting", "absent", "failed"]
 ALL_CARDS = "GPUs"  # What an error is about when none of a vendor's cards is read.
+RETRY_FIX = "The agent will try again. Look for the cause in the kernel log."
 TICK, SLOW_TICK = b"t", b"s"
 LENGTH = struct.Struct("!I")  # Comes before each report.
 
@@ -37,3 +39,11 @@ class GpuReport(msgspec.Struct):
 def no_cards(child_state: ChildState, state: State, why: str, fix: str) -> GpuReport:
     """Build the report of a child that gives no readings."""
     return GpuReport(child_state, [CollectionError(ALL_CARDS, state, why, fix)])
+
+
+def no_answer(interface: str) -> GpuReport:
+    return no_cards("failed", "stalled", f"{interface} does not answer", RETRY_FIX)
+
+
+def lost_card(device: str | None) -> CollectionError:
+    return CollectionError("readings", "failed", "the GPU is lost", REBOOT, f"GPU {device}")

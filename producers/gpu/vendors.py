@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event, Inventory, Sample
-from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses, Stamp
+from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses
 from rackpulse.producers.gpu.drivers import has_amd_driver, has_nvidia_cards
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
 from rackpulse.producers.runtime.guard import Guard
@@ -72,11 +71,8 @@ class AllVendors(GpuBackend):
             if backend.inventory.gpus:
                 backend.add_host_facts(guard, inventory)
 
-    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        # Faults must keep the log's order, since processors drop one at an earlier position as a repeat.
-        for line in kernel_log:
-            for backend in self._backends:
-                yield from backend.find_faults([line], stamp)
+    def find_fault(self, message: str) -> Event | None:
+        return next(filter(None, (one.find_fault(message) for one in self._backends)), None)
 
     def _choose_backends(self) -> list[GpuBackend]:
         """Adapt to drivers that load late, and return the back ends that are no longer used."""

@@ -70,7 +70,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         trackers = self._track(cgroups)
         if self._timer.take_turn():
             self._memory_bytes = guard.attempt("the node's memory", self._read_memory) or self._memory_bytes
-            self._driver = guard.attempt("the driver's cards", self._gpus.list_cards) or self._driver
+            self._driver = guard.attempt("the driver's GPUs", self._gpus.list_cards) or self._driver
         self._match_gpu_processes(guard, trackers)
         oom_kills = None
         if any(cgroup.controller for cgroup in cgroups):  # Only cgroup v1 needs the node's count.

@@ -20,9 +20,9 @@ _CARD_STATES = ("ok", "reset required", "lost")
 _CANNOT_COUNT = ("off", "paused", "denied", "stalled")
 SAMPLE_AGE = MetricFamily("rackpulse_sample_age_seconds", "Time since the agent last read the node.")
 _SOURCE_STATE = MetricFamily("rackpulse_source_state", "1 for the state that each source is in.")
-_GPUS = MetricFamily("rackpulse_gpus", "Cards that answer.")
-_EXPECTED_GPUS = MetricFamily("rackpulse_gpus_expected", "The most cards that the node has lately had.")
-_CARD_STATE = MetricFamily("rackpulse_gpu_state", "1 for the state that each card is in.")
+_GPUS = MetricFamily("rackpulse_gpus", "GPUs that answer.")
+_EXPECTED_GPUS = MetricFamily("rackpulse_gpus_expected", "The most GPUs that the node has lately had.")
+_CARD_STATE = MetricFamily("rackpulse_gpu_state", "1 for the state that each GPU is in.")
 _RECOVERY = MetricFamily("rackpulse_gpu_recovery_action", "1, with what the driver asks for.")
 _FABRIC = MetricFamily("rackpulse_gpu_nvlink_fabric_state", "1, with the state of the NVLink fabric.")
 _XIDS = MetricFamily("rackpulse_gpu_xids_total", "Xids since the agent started, by code.", "counter")
@@ -34,10 +34,10 @@ _SATURATED = MetricFamily("rackpulse_rdma_counter_saturated", "1 for a counter t
 _CARD_FIELDS = {
     MetricFamily(f"rackpulse_gpu_{name}", meaning): Field(field)
     for name, field, meaning in [
-        ("reserved", "reserved", "1 if a job has the card; with MIG, the instances that jobs have."),
-        ("temperature_margin_celsius", "temp_margin_c", "Degrees below the card's limit."),
-        ("nvlinks_up", "nvlinks_up", "Links to other cards that are active."),
-        ("pcie_width_top", "pcie_width_top", "Most PCIe lanes of card and slot."),
+        ("reserved", "reserved", "1 if a job has the GPU; with MIG, the instances that jobs have."),
+        ("temperature_margin_celsius", "temp_margin_c", "Degrees below the GPU's limit."),
+        ("nvlinks_up", "nvlinks_up", "Links to other GPUs that are active."),
+        ("pcie_width_top", "pcie_width_top", "Most PCIe lanes of GPU and slot."),
     ]
 }
 

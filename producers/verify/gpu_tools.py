@@ -99,7 +99,7 @@ def read_rocm_smi(settings: AgentSettings) -> Iterator[ToolValue]:
 
 def read_amd_smi(settings: AgentSettings) -> Iterator[ToolValue]:
     if not (cards := [card.groupdict() for card in _AMD_SMI_CARD.finditer(ask_tool("amd-smi"))]):
-        raise OSError("amd-smi prints no table of cards; before ROCm 7, use rocm-smi")
+        raise OSError("amd-smi prints no table of GPUs; before ROCm 7, use rocm-smi")
     for card in cards:
         if _SPLIT_MODE.search(card["mode"]):  # These may be the first partition's, and ours are the card's.
             card |= dict.fromkeys(["busy", "used", "total"], "")

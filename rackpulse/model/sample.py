@@ -56,12 +56,12 @@ class Sample(msgspec.Struct, array_like=True, kw_only=True, gc=False):
     """The message's number among this node's in the spool, if any. It reveals resends and gaps."""
     origin: Origin = "measured"
     cpu: Annotated[list[CpuReading], Meta(max_length=1), View("node")] = []
-    gpu: Annotated[list[GpuReading], View("physical card")] = []
+    gpu: Annotated[list[GpuReading], View("physical GPU")] = []
     nic: Annotated[list[NicReading], View("RDMA port or network interface")] = []
     slow_tick_ms: TickMs = 10_000
     """The sampling interval of the slow views."""
     mig: Annotated[list[MigReading], View("MIG GPU instance or AMD partition", is_slow=True)] = []
-    gpu_process: Annotated[list[GpuProcessReading], View("process on a card", is_slow=True)] = []
+    gpu_process: Annotated[list[GpuProcessReading], View("process on a GPU", is_slow=True)] = []
     disk: Annotated[list[DiskReading], View("whole disk", is_slow=True)] = []
     filesystem: Annotated[list[FilesystemReading], View("local file system", is_slow=True)] = []
     sensor: Annotated[list[SensorReading], View("temperature sensor", is_slow=True)] = []

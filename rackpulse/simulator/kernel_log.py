@@ -45,7 +45,7 @@ class KernelLog:
         while self._waiting and self._waiting[0][0] < now.at_us:
             at_us, card, line = self._waiting.pop(0)
             self._position += 1
-            if event := find_xid(line, 0) or self._amdgpu.find_fault(line, lambda _: (0, 0)):
+            if event := find_xid(line, 0) or self._amdgpu.find_fault(line):
                 event.ts_us, event.position = at_us + now.ts_us - now.at_us, self._position
                 event.device, event.uuid = card.facts.device, card.facts.uuid
                 events.append(event)

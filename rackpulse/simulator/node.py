@@ -21,6 +21,8 @@ from rackpulse.model import (
 )
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.units import MICRO, MILLI
+from rackpulse.producers.gpu.report import lost_card, no_answer
+from rackpulse.producers.runtime.health import Health
 from rackpulse.simulator.allocations import SimulatedAllocation, SimulatedRank, storage_bytes
 from rackpulse.simulator.cards import SimulatedAmdGpu, SimulatedGpu
 from rackpulse.simulator.chip import A4000, GB10, H100, L40S, MI300X, T4, GpuModel
@@ -120,9 +122,9 @@ class SimulatedNode:
         if slow_tick != self._slow_tick:
             self._add_slow_readings(sample, now, cards)
         if self.cards:
-            health = _gpu_health(sample, now)
+            health = _gpu_health(sample)
             if slow_tick != self._slow_tick or health.state != self._gpu_state:
-                sample.source.append(health)
+                sample.source.append(replace(health.as_reading("gpu"), monotonic_us=now.uptime_us))
             self._gpu_state = health.state
         self._sampled_us, self._slow_tick = tick.end_us, slow_tick
         return sample
@@ -209,15 +211,9 @@ class SimulatedNode:
         sample.source = [SourceReading(now.uptime_us, source, "ok") for source in sources]
 
 
-def _gpu_health(sample: Sample, now: Moment) -> SourceReading:
-    """The state of the GPU source, worded as the real agent words it."""
-    if not sample.gpu:
-        fix = "It is tried again. Look for the cause in the kernel log."
-        return SourceReading(now.uptime_us, "gpu", "stalled", "GPUs: NVML does not answer", fix)
-    if lost := ", ".join(f"GPU {card.device}" for card in sample.gpu if card.state == "lost"):
-        reason = f"readings of {lost}: the card is lost"
-        return SourceReading(now.uptime_us, "gpu", "failed", reason, "Drain the node and reboot it.")
-    return SourceReading(now.uptime_us, "gpu", "ok")
+def _gpu_health(sample: Sample) -> Health:
+    lost = [lost_card(card.device) for card in sample.gpu if card.state == "lost"]
+    return Health(lost, has_values=True) if sample.gpu else Health(no_answer("NVML").errors)
 
 
 def _path(card: GpuInventory) -> str:

@@ -1,6 +1,5 @@
 """The agent's side of AMD's back end, whose child process reads the cards' files."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rackpulse.config.agent import AgentSettings
@@ -8,12 +7,12 @@ from rackpulse.model import Event
 from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
 from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_cards
-from rackpulse.producers.gpu.backend import DriverCards, Stamp
+from rackpulse.producers.gpu.backend import DriverCards
 from rackpulse.producers.gpu.child_backend import ChildBackend
 from rackpulse.producers.gpu.drivers import has_nvidia_cards
 from rackpulse.producers.gpu.report import GpuReport, no_cards
 
-_NO_CARDS = no_cards("absent", "absent", "amdgpu is loaded, but has no card", "")
+_NO_CARDS = no_cards("absent", "absent", "amdgpu is loaded, but has no GPU", "")
 
 
 class AmdBackend(ChildBackend):
@@ -32,10 +31,9 @@ class AmdBackend(ChildBackend):
     def list_cards(self) -> DriverCards:
         return list_driver_cards(self._settings)
 
-    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        for line in kernel_log:
-            if (fault := self._log.find_fault(line, stamp)) and not self._is_of_unmonitored_card(fault):
-                yield self.name_card(fault)
+    def find_fault(self, message: str) -> Event | None:
+        fault = self._log.find_fault(message)
+        return self.name_card(fault) if fault and not self._is_of_unmonitored_card(fault) else None
 
     def _is_of_unmonitored_card(self, fault: Event) -> bool:
         """A fault of such a card, like one for the display, must not drain a node whose GPUs are sound."""

@@ -71,7 +71,7 @@ class AmdDevices:
         return [card.facts.device for card in self.known() if card.state == "lost"]
 
     def _identify(self, guard: Guard) -> None:
-        found = guard.attempt("amdgpu's cards", lambda: identify_cards(self._settings))
+        found = guard.attempt("amdgpu's GPUs", lambda: identify_cards(self._settings))
         wanted = [one for one in found or () if not one.is_excluded(self._settings)]
         for one in wanted:
             if not one.uuid:
@@ -83,5 +83,5 @@ class AmdDevices:
 
 
 def report_refusal(guard: Guard, card: CardIdentity) -> None:
-    fix = "Unless the card is being reset, look for the cause in the kernel log."
+    fix = "Unless the GPU is being reset, look for the cause in the kernel log."
     guard.report("readings", "stalled", "amdgpu gives no values", fix, card.label)

@@ -3,12 +3,12 @@
 import re
 
 from rackpulse.model import GpuReading
-from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices, report_refusal
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.gpu_metrics import parse_table
 from rackpulse.producers.gpu.amd.pcie import generation, lanes, parse_speed
+from rackpulse.producers.gpu.report import lost_card
 from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
@@ -33,9 +33,9 @@ def read_cards(cards: AmdDevices, guard: Guard) -> Readings[GpuReading]:
         if card.state == "ok":
             _fill(reading, guard, card)
         elif card.state == "suspended":
-            guard.report("readings", "absent", "the card is suspended, and a read would wake it", "", label)
+            guard.report("readings", "absent", "the GPU is suspended, and a read would wake it", "", label)
         elif card.state == "lost":
-            guard.report("readings", "failed", "the card is lost", REBOOT, label)
+            guard.errors.append(lost_card(card.facts.device))
         yield reading.uuid, reading
 
 

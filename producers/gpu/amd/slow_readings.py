@@ -37,7 +37,7 @@ _IN_CONTAINER = CollectionError(
 _NO_TOPOLOGY = CollectionError(
     "the GPUs' processes, partitions and XGMI topology",
     "absent",
-    "KFD hides them from an agent that may not open the cards",
+    "KFD hides them from an agent that may not open the GPUs",
     "Allow the agent /dev/dri/renderD*, or run its container privileged.",
 )
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +12,9 @@ import msgspec
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event, Inventory
-from rackpulse.model.gpus.xid_lines import LineJoiner, find_xid
+from rackpulse.model.gpus.xid_lines import find_xid
 from rackpulse.model.readings.base import wire_text
-from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, DriverCards, Stamp
+from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, DriverCards
 from rackpulse.producers.gpu.child_backend import LONGEST_RETRY_S, ChildBackend
 from rackpulse.producers.gpu.drivers import NVIDIA_CARDS
 from rackpulse.producers.gpu.report import GpuReport, no_cards
@@ -25,7 +24,7 @@ from rackpulse.producers.runtime.guard import Guard
 
 _MINOR = re.compile(r"^Device Minor:\s+(\d+)", re.ASCII | re.MULTILINE)
 _LOAD_LIBRARY = "import ctypes; ctypes.CDLL('libnvidia-ml.so.1')"
-_INSTALL_FIX = "If the node has NVIDIA cards, install the driver, or give the container its library."
+_INSTALL_FIX = "If the node has NVIDIA GPUs, install the driver, or give the container its library."
 NO_LIBRARY = no_cards("absent", "absent", "there is no libnvidia-ml.so.1", _INSTALL_FIX)
 
 
@@ -36,7 +35,6 @@ class NvidiaBackend(ChildBackend):
         super().__init__(settings, spool_folder)
         self._cards_folder = settings.root / NVIDIA_CARDS
         self._minors: dict[str, int | None] = {}
-        self._joiner = LineJoiner()
 
     def list_addresses(self) -> list[str]:
         return list_names(self._cards_folder)
@@ -59,10 +57,9 @@ class NvidiaBackend(ChildBackend):
         self._minors = minors
         return DriverCards(minors, bool(minors))
 
-    def find_faults(self, kernel_log: Iterable[str], stamp: Stamp) -> Iterator[Event]:
-        for message in map(self._joiner.joined, kernel_log):
-            if ("Xid" in message or "off the bus" in message) and (xid := find_xid(message, *stamp(message))):
-                yield self.name_card(xid)
+    def find_fault(self, message: str) -> Event | None:
+        xid = find_xid(message, 0) if "Xid" in message or "off the bus" in message else None
+        return xid and self.name_card(xid)
 
     def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
         inventory.imex_state = guard.call("", "IMEX", _query_imex)

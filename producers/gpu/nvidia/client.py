@@ -60,7 +60,7 @@ class NvmlClient:
     def _report_error(self, what: str, error: Any) -> None:
         self.error_codes.add(error.value)
         if isinstance(error, pynvml.NVMLError_NotSupported):
-            self.report(what, "absent", "the card does not offer it in this mode")
+            self.report(what, "absent", "the GPU does not offer it in this mode")
         elif isinstance(error, DRIVER_TOO_OLD):
             self.report(what, "absent", "the driver is too old", "Upgrade the driver.")
         elif isinstance(error, pynvml.NVMLError_NoPermission):

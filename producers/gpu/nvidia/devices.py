@@ -8,10 +8,9 @@ import pynvml
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuInventory
-from rackpulse.model.gpus.remedies import REBOOT
 from rackpulse.producers.gpu.nvidia.activity import ActivityMeter
 from rackpulse.producers.gpu.nvidia.client import NvmlClient
-from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.gpu.report import ALL_CARDS, lost_card
 from rackpulse.producers.host.pci import nvml_address
 from rackpulse.producers.runtime.guard import Guard
 
@@ -60,7 +59,7 @@ class NvmlDevices:
             self._has_driver_changed |= bool(nvml.error_codes & _DRIVER_CHANGED)
             if nvml.error_codes & ({pynvml.NVML_ERROR_GPU_IS_LOST} if card else _UNREACHABLE):
                 self._lost.add(index)
-                guard.report("readings", "failed", "the card is lost", REBOOT, f"GPU {index}")
+                guard.errors.append(lost_card(str(index)))
             elif card:
                 self._lost.discard(index)
         if not self._indexes:

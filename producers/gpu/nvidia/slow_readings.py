@@ -154,7 +154,7 @@ def _read_memory_errors(nvml: NvmlClient, handle: object) -> dict[str, int | str
 def _read_pcie(nvml: NvmlClient, card: NvmlDevice, root: Path) -> dict[str, int | None]:
     generation = nvml.call("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle)
     if is_placeholder(card.facts.name, generation):
-        nvml.report("the PCIe link", "absent", "the card reports only a placeholder")
+        nvml.report("the PCIe link", "absent", "the GPU reports only a placeholder")
         return dict.fromkeys(PCIE_FIELDS)
     top = nvml.call("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle)
     slot = nvml.call("the slot's width", slot_lanes, root / f"sys/bus/pci/devices/{card.facts.pci}")

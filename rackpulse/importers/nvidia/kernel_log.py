@@ -99,7 +99,7 @@ def _find_faults(file: TextFile, zone: tzinfo | None) -> tuple[list[_FoundFault]
         if not line.lstrip().startswith("NVRM: "):  # A message's later lines have no prefix.
             host = _host_of(line)
         text = joiners[host].joined(line)
-        if event := find_xid(text, 0) or amdgpu_logs[host].find_fault(text, lambda _: (0, 0)):
+        if event := find_xid(text, 0) or amdgpu_logs[host].find_fault(text):
             event.position = number
             try:
                 found.append(_FoundFault(number, host, _time_of(text, zone), event))

@@ -1,7 +1,6 @@
 """Finds the faults of AMD's driver in the kernel's log."""
 
 import re
-from collections.abc import Callable
 
 from rackpulse.model.events import FROM_KERNEL_LOG, Event
 from rackpulse.model.gpus.amdgpu_faults import PAGE_FAULT
@@ -51,8 +50,8 @@ class AmdgpuLog:
     def __init__(self) -> None:
         self._unnamed: Event | None = None  # A page fault whose process may be on the driver's next line.
 
-    def find_fault(self, line: str, stamp: Callable[[str], tuple[int, int]]) -> Event | None:
-        """`stamp` gives a line's time and position. The next line may still fill in the fault's process."""
+    def find_fault(self, line: str) -> Event | None:
+        """The caller sets the fault's time and position. The next line may still fill in its process."""
         if "amdgpu" not in line or not (prefix := PREFIX.search(line)):
             return None
         message, pci = line[prefix.start() :].strip(), prefix["pci"] and short_pci_address(prefix["pci"])
@@ -61,9 +60,9 @@ class AmdgpuLog:
             if earlier and earlier.pci == pci:
                 _name_process(earlier, message)
             return None
-        ts_us, position = stamp(line)
-        fault = Event(ts_us, kind, wire_text(message, LONG_TEXT_BYTES), device=pci, pci=pci)
-        fault.witness, fault.position = FROM_KERNEL_LOG, position
+        fault = Event(
+            0, kind, wire_text(message, LONG_TEXT_BYTES), device=pci, pci=pci, witness=FROM_KERNEL_LOG
+        )
         _name_process(fault, message)
         if kind == PAGE_FAULT and fault.pid is None:
             self._unnamed = fault

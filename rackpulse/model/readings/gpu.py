@@ -62,9 +62,9 @@ _DRAM_ACTIVE = _activity("dram_active_pct", "Share of the memory's bandwidth in 
 
 
 class GpuReading(Reading):
-    uuid: Annotated[Name, Key("The card's UUID, which outlasts its index")]
-    device: Annotated[Str, Text("The card's index, as nvidia-smi or amd-smi shows it")] = None
-    job_id: Annotated[Str, Key("The job that has the whole card to itself", names_device=False)] = None
+    uuid: Annotated[Name, Key("The GPU's UUID, which outlasts its index")]
+    device: Annotated[Str, Text("The GPU's index, as nvidia-smi or amd-smi shows it")] = None
+    job_id: Annotated[Str, Key("The job that has the whole GPU to itself", names_device=False)] = None
     run: Annotated[Int, RUN] = None
     util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
     mem_used_bytes: Annotated[Int, _memory("GPU memory in use")] = None
@@ -83,15 +83,13 @@ class GpuReading(Reading):
     ecc_uncorrected: Annotated[Int, errors("Uncorrected memory errors")] = None
     pcie_replays: Annotated[Int, errors("PCIe packets sent again")] = None
     state: Annotated[
-        Str, Text("`ok`, `suspended`, `reset required`, or `lost` for a card that is off the bus")
+        Str, Text("`ok`, `suspended`, `reset required`, or `lost` for a GPU that is off the bus")
     ] = None
     mem_util_pct: Annotated[
         Int, Gauge("Share of time in which memory was read or written", unit="%", valid=PERCENT)
     ] = None
     mem_reserved_bytes: Annotated[Int, _memory("GPU memory that the driver keeps")] = None
-    temp_margin_c: Annotated[Int, Gauge("Degrees below the card's limit", unit="°C", valid=(-200, 200))] = (
-        None
-    )
+    temp_margin_c: Annotated[Int, Gauge("Degrees below the GPU's limit", unit="°C", valid=(-200, 200))] = None
     power_instant_mw: Annotated[
         Int,
         _power(
@@ -116,8 +114,8 @@ class GpuReading(Reading):
     ] = None
     heat_capped_ns: Annotated[Int, time_spent("heat_capped", "held back by heat", per_us=1000)] = None
     ecc_corrected: Annotated[Int, errors("Corrected memory errors")] = None
-    ecc_corrected_lifetime: Annotated[Int, Gauge("Corrected memory errors in the card's life")] = None
-    ecc_uncorrected_lifetime: Annotated[Int, Gauge("Uncorrected memory errors in the card's life")] = None
+    ecc_corrected_lifetime: Annotated[Int, Gauge("Corrected memory errors in the GPU's life")] = None
+    ecc_uncorrected_lifetime: Annotated[Int, Gauge("Uncorrected memory errors in the GPU's life")] = None
     rows_remapped_corrected: Annotated[Int, errors("Memory rows replaced after corrected errors")] = None
     rows_remapped_uncorrected: Annotated[Int, errors("Memory rows replaced after uncorrected errors")] = None
     remap_pending: Annotated[
@@ -131,21 +129,19 @@ class GpuReading(Reading):
         Int, Gauge("1 while a page waits for a reset to retire", valid=YES_OR_NO)
     ] = None
     recovery_action: Annotated[Str, Text("What the driver asks for: `none`, `reset`, `reboot`, ...")] = None
-    pcie_gen: Annotated[Int, Gauge("PCIe generation; an idle card drops to 1", valid=_PCIE_GENERATIONS)] = (
-        None
-    )
-    pcie_gen_top: Annotated[Int, Gauge("Highest generation of card and slot", valid=_PCIE_GENERATIONS)] = None
+    pcie_gen: Annotated[Int, Gauge("PCIe generation; an idle GPU drops to 1", valid=_PCIE_GENERATIONS)] = None
+    pcie_gen_top: Annotated[Int, Gauge("Highest generation of GPU and slot", valid=_PCIE_GENERATIONS)] = None
     pcie_width: Annotated[Int, Gauge("PCIe lanes in use", valid=_PCIE_LANES)] = None
-    pcie_width_top: Annotated[Int, Gauge("Most lanes of card and slot", valid=_PCIE_LANES)] = None
+    pcie_width_top: Annotated[Int, Gauge("Most lanes of GPU and slot", valid=_PCIE_LANES)] = None
     pcie_tx_mbps: Annotated[Int, _pcie_traffic("Sent over PCIe (Hopper and later)")] = None
     pcie_rx_mbps: Annotated[Int, _pcie_traffic("Received over PCIe (Hopper and later)")] = None
     sm_active_bp: Annotated[Int, _SM_ACTIVE] = None
     sm_occupancy_bp: Annotated[Int, _SM_OCCUPANCY] = None
     tensor_active_bp: Annotated[Int, _TENSOR_ACTIVE] = None
     dram_active_bp: Annotated[Int, _DRAM_ACTIVE] = None
-    processes: Annotated[Int, Gauge("Processes that hold the card")] = None
+    processes: Annotated[Int, Gauge("Processes that hold the GPU")] = None
     mig_instances: Annotated[
-        Int, Gauge("MIG instances or AMD partitions; NULL for a whole card", valid=(0, 64))
+        Int, Gauge("MIG instances or AMD partitions; NULL for a whole GPU", valid=(0, 64))
     ] = None
     nvlinks_up: Annotated[Int, Gauge("NVLinks or XGMI links that are active")] = None
     nvlink_tx_bytes: Annotated[Int, _nvlink_traffic("sent", "nvlink_tx_mbps")] = None
@@ -166,7 +162,7 @@ class GpuReading(Reading):
     reserved: Annotated[
         Int,
         Gauge(
-            "1 if a job has the card; with MIG, the instances that jobs have; NULL if unknown", valid=(0, 64)
+            "1 if a job has the GPU; with MIG, the instances that jobs have; NULL if unknown", valid=(0, 64)
         ),
     ] = None
     nvlink_fabric: Annotated[
@@ -182,9 +178,9 @@ class GpuReading(Reading):
 class MigReading(Reading):
     """A GPU instance or an AMD partition. Compute instances share its memory, so they have no rows."""
 
-    uuid: Annotated[Name, Key("The card's UUID. Power, temperature and clocks are the card's, in `gpu`")]
-    gpu_instance: Annotated[int, Key("The GPU instance's id on its card")]
-    device: Annotated[Str, Text("The card's index")] = None
+    uuid: Annotated[Name, Key("The physical GPU's UUID. Its power, temperature and clocks are in `gpu`")]
+    gpu_instance: Annotated[int, Key("The GPU instance's id on its physical GPU")]
+    device: Annotated[Str, Text("The physical GPU's index")] = None
     profile: Annotated[Str, Text("Such as `3g.71gb` or `CPX/NPS1`")] = None
     mig_uuids: Annotated[
         LongText | None, Text("Its MIG devices: one for each compute instance", is_list=True)
@@ -201,10 +197,10 @@ class MigReading(Reading):
 
 
 class GpuProcessReading(Reading):
-    uuid: Annotated[Name, Key("The card's UUID")]
+    uuid: Annotated[Name, Key("The GPU's UUID")]
     pid: Annotated[int, Key("The process's id on the host")]
     gpu_instance: Annotated[Int, Key("The GPU instance; NULL without MIG")] = None
-    device: Annotated[Str, Text("The card's index")] = None
+    device: Annotated[Str, Text("The GPU's index")] = None
     name: Annotated[Str, Text("The kernel's name for the process; NULL if the agent cannot see it")] = None
     user: Annotated[Str, Text("The name, or else the uid, of its user")] = None
     pgid: Annotated[Int, Text("Its group in `process`")] = None

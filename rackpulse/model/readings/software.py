@@ -18,7 +18,7 @@ class ProcessReading(Reading):
     resident_bytes: Annotated[Int, Gauge("Resident memory; shared pages count in each member", unit="B")] = (
         None
     )
-    gpus: Annotated[Str, Text("Indexes of the cards that it holds", is_list=True)] = None
+    gpus: Annotated[Str, Text("Indexes of the GPUs that it holds", is_list=True)] = None
     gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B")] = None
 
 

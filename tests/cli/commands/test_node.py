@@ -96,7 +96,7 @@ def test_doctor_lists_what_is_measured_what_is_not_and_the_fix(nvml, tmp_path):
         findings["cpu", "cpu: load1, load5, load15"]["measured"]
         and findings["rdma", "nic: rate_gbps, tx_mbps"]["measured"]
     )
-    assert findings["gpu", "busy of GPU 1"]["why"] == "the card does not offer it in this mode"
+    assert findings["gpu", "busy of GPU 1"]["why"] == "the GPU does not offer it in this mode"
     assert "exclude_devices" in findings["rdma", "some counters of mlx5_0"]["fix"]
 
     nvml.set(init="error 18")

@@ -34,14 +34,14 @@ LINES = {
 
 def faults(*lines):
     log = AmdgpuLog()
-    return [fault for line in lines if (fault := log.find_fault(line, lambda _: (5, 6)))]
+    return [fault for line in lines if (fault := log.find_fault(line))]
 
 
 def test_every_kind_is_found_with_its_card():
     found = faults(*(f"3,6,9,-;{CARD}{line}" for line in LINES))
     assert [one.kind for one in found] == [f"amdgpu_{kind}" for kind in LINES.values()]
     assert {one.kind for one in found} == set(AMDGPU_FAULTS)
-    assert {(one.pci, one.ts_us, one.position) for one in found} == {("0000:68:00", 5, 6)}
+    assert {one.pci for one in found} == {"0000:68:00"}
 
 
 @pytest.mark.parametrize(

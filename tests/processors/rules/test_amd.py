@@ -27,8 +27,8 @@ def in_amd_terms(alert):
 def logging(*texts):
     samples, log = story({0: {"gpu": CARD}}, 30), AmdgpuLog()
     for number, text in enumerate(texts):
-        stamp = samples[2].ts_us + number, number
-        fault = log.find_fault(f"amdgpu 0000:05:00.0: amdgpu: {text}", lambda _, stamp=stamp: stamp)
+        fault = log.find_fault(f"amdgpu 0000:05:00.0: amdgpu: {text}")
+        fault.ts_us, fault.position = samples[2].ts_us + number, number
         fault.device, fault.uuid = "0", "AMD-1"
         samples[2].events.append(fault)
     return samples

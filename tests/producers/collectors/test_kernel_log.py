@@ -109,8 +109,11 @@ def test_this_kernels_own_device_gives_the_records_that_dmesg_shows(monkeypatch)
     if shown.returncode or not os.access("/dev/kmsg", os.R_OK):
         pytest.skip("the kernel's log is closed to us")
     monkeypatch.setattr(kernel_log, "READS_PER_TICK", 10**6)
-    log = KernelLog(Path("/"), SimpleNamespace(find_faults=lambda lines, stamp: lines))
-    records = [line.partition(";")[2] for line in log.read()]
+    records = []
+    log = KernelLog(
+        Path("/"), SimpleNamespace(find_fault=lambda line: records.append(line.partition(";")[2]))
+    )
+    log.read()
     asyncio.run(log.collector.close())
     plain = [
         line

@@ -71,7 +71,7 @@ def test_a_driver_that_loads_late_is_noticed(root, start):
     node = start()
     node.until_health("absent")
     (root / DRIVER).mkdir(parents=True)
-    node.until(lambda _: "amdgpu is loaded, but has no card" in node.health.reason)
+    node.until(lambda _: "amdgpu is loaded, but has no GPU" in node.health.reason)
     assert (node.health.fix, children("amd")) == ("", [])
     add_cards(root)
     assert len(node.settle().gpu) == 2
@@ -275,4 +275,4 @@ def test_amds_graphics_beside_nvidias_cards_has_no_index_and_drains_nothing(tmp_
     gpus = AllVendors(AgentSettings(root=tmp_path, exclude_devices=excluded))
     assert gpus.list_cards().minors == {"0000:19:00.0": 0}
     line = "amdgpu 0000:0f:00.0: amdgpu: Fatal error during GPU init"
-    assert list(gpus.find_faults([line], lambda _: (0, 0))) == []
+    assert gpus.find_fault(line) is None

@@ -68,7 +68,7 @@ def test_a_card_off_the_bus_keeps_its_row_and_has_no_values(nvml, start, error):
     until_cards(node, SECOND_LOST, "failed")
     first, second = sorted(node.settle().gpu, key=lambda card: card.device)
     assert (first.temp_c, second.device, second.temp_c, second.util_pct) == (59, "1", None, None)
-    assert "GPU 1: the card is lost" in node.health.reason
+    assert "GPU 1: the GPU is lost" in node.health.reason
     assert (len(node.inventory.gpus), node.events) == (2, [])
     nvml.set(1, all=0)
     until_cards(node, BOTH)
@@ -84,7 +84,7 @@ def test_a_card_that_was_lost_before_the_start_is_named_by_its_index(nvml, start
     nvml.set(0, all="error 15")
     node = start()
     until_cards(node, {"GPU-1": "ok"}, "failed")
-    assert "GPU 0: the card is lost" in node.health.reason
+    assert "GPU 0: the GPU is lost" in node.health.reason
 
 
 def test_the_only_card_stays_lost_though_nvml_no_longer_starts(nvml, start):
