@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 from rackpulse.model import DiskReading, FilesystemReading
-from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
+from rackpulse.model.disks import whole_disks
 from rackpulse.model.readings.base import wire_text
 from rackpulse.model.units import MILLI
 from rackpulse.producers.host.sysfs import UINT64_MAX, parse_count, read_text, sum_counts
@@ -36,17 +35,11 @@ class DiskCollector(ThreadedCollector[DiskReading]):
     def read(self, guard: Guard) -> Readings[DiskReading]:
         table = guard.attempt("disk traffic", partial(read_text, self.settings.root / "proc/diskstats"))
         read_at_us = monotonic_us()
-        disks, paths = {}, defaultdict(list)
-        for columns in map(str.split, (table or "").splitlines()):
-            if len(columns) < 14:
+        lines = map(str.split, (table or "").splitlines())
+        devices = {columns[2]: columns for columns in lines if len(columns) >= 14}
+        for name, rows in whole_disks(devices, lambda columns: columns[3] == columns[7] == "0").items():
+            if self.settings.excludes(name):
                 continue
-            if WHOLE_DISK.fullmatch(columns[2]) and not self.settings.excludes(columns[2]):
-                disks[columns[2]] = columns
-            elif path := NVME_PATH.fullmatch(columns[2]):
-                paths[path[1] + path[2]].append(columns)
-        for name, columns in disks.items():
-            # Older kernels count a multipath disk's traffic on its paths alone.
-            rows = paths[name] if paths[name] and columns[3] == columns[7] == "0" else [columns]
             reading = DiskReading(read_at_us, wire_text(name))
             for field, (column, factor) in _DISK_COLUMNS.items():
                 total = sum_counts([parse_count(row[column]) for row in rows])

@@ -13,7 +13,7 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model import AdapterInventory, Event, GpuInventory, Inventory, Link, Sample
 from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.backend import HOST_FACTS_TIMEOUT_S, GpuBackend, GpuDependentCollector
-from rackpulse.producers.host.pci import PATHS, PciLocation, count_numa_nodes, locate, path_between
+from rackpulse.producers.host.pci import PATHS, PciLocation, count_numa_nodes, lanes, locate, path_between
 from rackpulse.producers.host.sysfs import Device, DeviceClass, parse_count, read_optional
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import SettlingTimer, Timer
@@ -106,7 +106,6 @@ def _host(root: Path) -> dict[str, str | int | None]:
 
 def _describe(guard: Guard, adapter: Device, location: PciLocation | None) -> AdapterInventory:
     fact = partial(adapter.fact, guard)
-    width = parse_count(fact("device/current_link_width"))
     return AdapterInventory(
         adapter.name,
         driver=adapter.driver(guard),
@@ -117,7 +116,7 @@ def _describe(guard: Guard, adapter: Device, location: PciLocation | None) -> Ad
         pci=location.steps[-1] if location else None,
         numa_node=location.numa_node if location else None,
         pcie_speed=fact("device/current_link_speed"),
-        pcie_width=width if width and width <= 64 else None,  # Virtual functions report 0 or 255.
+        pcie_width=lanes(parse_count(fact("device/current_link_width"))),
     )
 
 

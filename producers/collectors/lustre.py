@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import LustreReading
-from rackpulse.model.lustre import METADATA_OPERATIONS
 from rackpulse.model.readings.base import wire_text
+from rackpulse.model.readings.host import METADATA_OPERATIONS
 from rackpulse.producers.host.sysfs import list_names, parse_count, read_text
 from rackpulse.producers.runtime.collector import ThreadedCollector
 from rackpulse.producers.runtime.guard import Guard, Readings

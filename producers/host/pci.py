@@ -1,4 +1,4 @@
-"""Where a device sits on PCIe, and how far apart two devices are."""
+"""Where a device sits on PCIe, how fast its link is, and how far apart two devices are."""
 
 import re
 from functools import lru_cache
@@ -8,6 +8,8 @@ from typing import NamedTuple
 from rackpulse.producers.host.sysfs import parse_count, read_optional, read_text
 
 PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")  # As in `nvidia-smi topo`, the nearest first.
+GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}  # By their speed in GT/s.
+SPEED = re.compile(r"(\d{1,3}\.?\d?) ?GT/s", re.ASCII)
 _STEP = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 
 
@@ -24,6 +26,16 @@ def locate(device_link: Path) -> PciLocation | None:
     numa_file = folder / "numa_node"
     numa_node = int(read_text(numa_file).rstrip("\0")) if numa_file.exists() else -1
     return PciLocation(steps, numa_node if numa_node >= 0 else None)
+
+
+def lanes(width: int | None) -> int | None:
+    """Virtual functions report 0 or 255."""
+    return width if width and width <= 32 else None
+
+
+def parse_speed(text: str | None) -> float:
+    """The speed in GT/s, or 0 if the text gives none."""
+    return float(speed[1]) if (speed := SPEED.match(text or "")) else 0
 
 
 def slot_lanes(device_link: Path) -> int | None:

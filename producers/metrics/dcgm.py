@@ -9,8 +9,7 @@ from rackpulse.model.gpus.xids import explain
 from rackpulse.model.units import MILLI
 from rackpulse.producers.host.pci import nvml_address
 from rackpulse.producers.jobs.scheduler import mig_alias
-from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
-from rackpulse.producers.metrics.fields import Field, field_series, valid_value
+from rackpulse.producers.metrics.exposition import Field, Labels, MetricFamily, Series, field_series
 from rackpulse.producers.metrics.snapshot import Snapshot
 
 _MIB = 2**20
@@ -101,7 +100,8 @@ def dcgm_series(snapshot: Snapshot) -> Iterator[Series]:
 def _usage(family: Family, gpu: GpuReading | MigReading, labels: Labels) -> Iterator[Series]:
     yield from field_series(family, gpu, _ACTIVITY_FIELDS, labels)
     used, reserved, total = (
-        valid_value(family, gpu, f"mem_{part}_bytes") for part in ("used", "reserved", "total")
+        family.if_valid(name, getattr(gpu, name, None))
+        for name in ("mem_used_bytes", "mem_reserved_bytes", "mem_total_bytes")
     )
     # A driver that names no reserve counts it as used.
     free = None if used is None or total is None else total - used - (reserved or 0)

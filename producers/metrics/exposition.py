@@ -4,9 +4,12 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from rackpulse.model.catalogue import Family
+from rackpulse.model.readings.base import Reading
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -23,6 +26,22 @@ class Series(NamedTuple):
     family: MetricFamily
     labels: Labels
     value: float | None  # None if it is not measured, which leaves the series out.
+
+
+class Field(NamedTuple):
+    name: str
+    times: int = 1
+    per: int = 1
+    """The exported value is the field's, multiplied by `times` and divided by `per`."""
+
+
+def field_series(
+    family: Family, reading: Reading, fields: Mapping[MetricFamily, Field], labels: Labels
+) -> Iterator[Series]:
+    """Export a reading's fields, except those outside the limits that the model declares."""
+    for exported, (name, times, per) in fields.items():
+        if (value := family.if_valid(name, getattr(reading, name))) is not None:
+            yield Series(exported, labels, value * times if per == 1 else value * times / per)
 
 
 def render(all_series: Iterable[Series]) -> bytes:

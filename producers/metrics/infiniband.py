@@ -6,8 +6,7 @@ from rackpulse.model import NicReading
 from rackpulse.model.catalogue import NIC
 from rackpulse.model.metrics import Counter
 from rackpulse.producers.collectors.rdma.fabric import PHYSICAL_STATES
-from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
-from rackpulse.producers.metrics.fields import Field, field_series
+from rackpulse.producers.metrics.exposition import Field, Labels, MetricFamily, Series, field_series
 from rackpulse.producers.metrics.snapshot import Snapshot
 
 _COUNTER_NAMES = {

@@ -10,8 +10,7 @@ from rackpulse.model import GpuReading
 from rackpulse.model.catalogue import GPU
 from rackpulse.model.units import MICRO
 from rackpulse.producers.metrics.dcgm import card_labels
-from rackpulse.producers.metrics.exposition import Labels, MetricFamily, Series
-from rackpulse.producers.metrics.fields import Field, field_series
+from rackpulse.producers.metrics.exposition import Field, Labels, MetricFamily, Series, field_series
 from rackpulse.producers.metrics.infiniband import port_labels
 from rackpulse.producers.metrics.snapshot import Snapshot
 from rackpulse.producers.runtime.health import State

@@ -15,7 +15,6 @@ from rackpulse.model.units import MICRO
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.jobs.collector import JobCollector
 from rackpulse.producers.jobs.scheduler import GpuHolders
-from rackpulse.producers.metrics.fields import valid_value
 from rackpulse.producers.runtime.health import Health
 from rackpulse.producers.runtime.sampler import Sampler
 from rackpulse.producers.runtime.timer import monotonic_us
@@ -131,7 +130,7 @@ def _nvlink_rate(before: GpuReading | None, now: GpuReading) -> float | None:
         return None
     moved_bytes = 0
     for name in ("nvlink_tx_bytes", "nvlink_rx_bytes"):
-        first, last = valid_value(GPU, before, name), valid_value(GPU, now, name)
+        first, last = (GPU.if_valid(name, getattr(one, name)) for one in (before, now))
         if first is None or last is None or last < first:
             return None
         moved_bytes += last - first

@@ -7,7 +7,6 @@ from functools import cache, partial
 from itertools import chain, groupby
 
 from duckdb import DuckDBPyConnection
-from msgspec import msgpack
 
 from rackpulse.importers.contents import Contents, GpuLog, RunRecord, Track
 from rackpulse.importers.deduplication import (
@@ -21,10 +20,9 @@ from rackpulse.importers.tacc.node_samples import node_samples
 from rackpulse.importers.tacc.snapshots import Snapshot
 from rackpulse.model import Event, Sample
 from rackpulse.model.jobs.records import UNFINISHED_STATES
-from rackpulse.model.messages import MAX_MESSAGE_BYTES
+from rackpulse.model.messages import in_batches
 from rackpulse.model.units import DAY_US
 
-_EVENTS_PER_SAMPLE = 200  # This many events of the greatest size still fit in one message.
 _imported_sample = partial(Sample, origin="imported", tick_ms=1000, boot_id="")
 
 
@@ -109,8 +107,7 @@ def _gpu_samples(node: str, log: GpuLog, sweeps: Iterable[list[int]], new: set[i
 
 
 def _event_samples(node: str, events: list[Event]) -> Iterator[Sample]:
-    for start in range(0, len(events), _EVENTS_PER_SAMPLE):
-        some = events[start : start + _EVENTS_PER_SAMPLE]
+    for some in in_batches(events):
         yield _imported_sample(node=node, ts_us=some[0].ts_us, events=some)
 
 
@@ -122,11 +119,7 @@ def _run_samples(node: str, runs: list[RunRecord]) -> Iterator[Sample]:
         return has_ended, run.seen_us // DAY_US if has_ended else run.seen_us
 
     for _, group in groupby(sorted(runs, key=lambda run: (batch(run), run.seen_us)), batch):
-        alike = list(group)
-        longest_bytes = max(len(msgpack.encode(run.record)) for run in alike)
-        size = MAX_MESSAGE_BYTES // 2 // longest_bytes
-        for start in range(0, len(alike), size):
-            some = alike[start : start + size]
+        for some in in_batches(group):
             yield _imported_sample(
                 node=node, ts_us=some[-1].seen_us, job_records=[run.record for run in some]
             )

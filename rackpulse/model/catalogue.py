@@ -11,6 +11,7 @@ from rackpulse.model.readings.base import Reading
 from rackpulse.model.sample import Sample, View
 
 M = TypeVar("M", bound=Metric)
+T = TypeVar("T")
 _RESERVED_NAMES = {
     *("ts", "node", "origin", "family", "samples", "invalid_values"),
     *("tick_ms", "tick_s", "interval_us", "interval_s"),
@@ -90,6 +91,11 @@ class Family:
         """The least and greatest plausible value of a field, in native units."""
         metric = self.metrics.get(field)
         return metric.valid if isinstance(metric, Gauge) else (0, INT64_MAX)
+
+    def if_valid(self, field: str, value: T) -> T | None:
+        """Return None in place of a number that cannot be true, as processors store it."""
+        least, greatest = self.valid_range(field)
+        return None if isinstance(value, int) and not least <= value <= greatest else value
 
     def of_kind(self, kind: type[M]) -> dict[str, M]:
         if kind not in self._by_kind:

@@ -1,16 +1,34 @@
 """Which block devices count each byte once, and how full a file system is."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from rackpulse.model.rows import Row
 
+T = TypeVar("T")
 # Partitions, device-mapper and RAID volumes, and NVMe paths such as nvme3c3n1 repeat these disks' traffic.
-WHOLE_DISK = re.compile(r"(sd|vd|xvd|hd|dasd)[a-z]+|nvme\d+n\d+|(mmcblk|pmem|rbd|nbd)\d+")
-NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
+_WHOLE_DISK = re.compile(r"(sd|vd|xvd|hd|dasd)[a-z]+|nvme\d+n\d+|(mmcblk|pmem|rbd|nbd)\d+")
+_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 """One path to a multipath NVMe disk. Joining the two groups gives the disk's name."""
 
 FULLNESS_COLUMNS = ("used_bytes", "free_bytes", "used_inodes", "total_inodes", "read_only")
 """The columns of `filesystem` that the functions below read."""
+
+
+def whole_disks(devices: Mapping[str, T], is_unused: Callable[[T], bool]) -> dict[str, list[T]]:
+    """For each whole disk, the devices whose counts add up to its traffic: itself, or else its paths.
+
+    Older kernels count a multipath disk's traffic on its paths alone.
+    """
+    paths = defaultdict(list)
+    for path in filter(None, map(_NVME_PATH.fullmatch, devices)):
+        paths[path[1] + path[2]].append(devices[path[0]])
+    return {
+        name: paths[name] if paths[name] and is_unused(devices[name]) else [devices[name]]
+        for name in filter(_WHOLE_DISK.fullmatch, devices)
+    }
 
 
 def space_used_pct(filesystem: Row) -> float | None:

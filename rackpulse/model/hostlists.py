@@ -29,7 +29,7 @@ def fold(names: Iterable[str]) -> str:
 
 def expand(hostlist: str, most: int, longest: int = 255) -> list[str]:
     """The hostlist's distinct names in natural order. Its size is checked before it is expanded."""
-    hostlist = _with_commas(hostlist)
+    hostlist = ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
     if foreign := re.search(r"[^\w.,\[\]-]", hostlist, re.ASCII):
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: it holds {foreign[0]!r}")
     if any(len(re.sub(r"\[[^\]]*\]?", "0", term)) > longest for term in split_terms(hostlist)):
@@ -40,10 +40,6 @@ def expand(hostlist: str, most: int, longest: int = 255) -> list[str]:
         return natsorted(_parsed(hostlist))
     except ValueError as error:
         raise RackpulseError(f"{hostlist[:200]!r} is no hostlist: {error}") from None
-
-
-def _with_commas(hostlist: str) -> str:
-    return ",".join(filter(None, re.split(r"[,\s]+", hostlist)))
 
 
 def split_terms(hostlist: str) -> list[str]:

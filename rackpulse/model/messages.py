@@ -1,6 +1,6 @@
 """The messages of each topic, and how they are encoded and decoded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Literal, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from rackpulse.model.catalogue import FAMILIES
-from rackpulse.model.checks import Check, CheckPart, CheckRow
+from rackpulse.model.checks import Check, CheckPart
 from rackpulse.model.readings.base import Origin, Severity
 from rackpulse.model.sample import SAMPLE_VERSION, Sample
 
@@ -94,7 +94,7 @@ def encode(message: msgspec.Struct) -> bytes:
 
 def check_messages(check: Check) -> Iterator[Sample]:
     position = 0
-    for rows in _batches(check.rows()):
+    for rows in in_batches(check.rows()):
         yield Sample(
             node=f"check:{check.id}",
             ts_us=check.outline.ts_us,
@@ -106,17 +106,19 @@ def check_messages(check: Check) -> Iterator[Sample]:
         position += len(rows)
 
 
-def _batches(rows: Iterator[CheckRow]) -> Iterator[list[CheckRow]]:
-    batch: list[CheckRow] = []
+def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """Split the items so that each batch takes at most half of a message."""
+    batch: list[T] = []
     batch_bytes = 0
-    for row in rows:
-        row_bytes = len(msgspec.msgpack.encode(row))
-        if batch and batch_bytes + row_bytes > MAX_MESSAGE_BYTES // 2:
+    for item in items:
+        item_bytes = len(msgspec.msgpack.encode(item))
+        if batch and batch_bytes + item_bytes > MAX_MESSAGE_BYTES // 2:
             yield batch
             batch, batch_bytes = [], 0
-        batch.append(row)
-        batch_bytes += row_bytes
-    yield batch
+        batch.append(item)
+        batch_bytes += item_bytes
+    if batch:
+        yield batch
 
 
 def version_of(payload: bytes | None) -> int:

@@ -56,7 +56,6 @@ class SimulatedPort:
             self.facts.device,
             1,
             state="ACTIVE" if state.is_up else "DOWN",
-            saturated="",
             tx_bytes=counts["tx_bytes"],
             rx_bytes=counts["rx_bytes"],
             tx_packets=counts["tx_bytes"] // 4096,

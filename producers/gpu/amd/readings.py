@@ -7,8 +7,8 @@ from rackpulse.model.units import MICRO, MILLI
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices, report_refusal
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.gpu_metrics import parse_table
-from rackpulse.producers.gpu.amd.pcie import generation, lanes, parse_speed
 from rackpulse.producers.gpu.report import lost_card
+from rackpulse.producers.host.pci import GENERATIONS, lanes, parse_speed
 from rackpulse.producers.host.sysfs import UINT64_MAX
 from rackpulse.producers.runtime.guard import Guard, Readings
 from rackpulse.producers.runtime.timer import monotonic_us
@@ -104,10 +104,10 @@ def _fill_links(reading: GpuReading, files: CardFiles, card: AmdDevice) -> None:
     # Many cards have a bridge inside, and the text files describe only the link to that bridge.
     if "pcie_width" in card.table_fields:
         reading.pcie_width = lanes(table.value("pcie_width"))
-        reading.pcie_gen = generation((table.value("pcie_tenth_gt_per_s") or 0) / 10)
+        reading.pcie_gen = GENERATIONS.get((table.value("pcie_tenth_gt_per_s") or 0) / 10)
     elif table or not files.was_refused:
         reading.pcie_width = lanes(files.count("current_link_width"))
-        reading.pcie_gen = generation(parse_speed(files.text("current_link_speed")))
+        reading.pcie_gen = GENERATIONS.get(parse_speed(files.text("current_link_speed")))
     if "pcie_replays" in card.table_fields:
         reading.pcie_replays = table.value("pcie_replays")
     elif table or not files.was_refused:

@@ -16,11 +16,19 @@ from rackpulse.producers.gpu.amd import kfd
 from rackpulse.producers.gpu.amd.devices import AmdDevice, AmdDevices
 from rackpulse.producers.gpu.amd.files import CardFiles
 from rackpulse.producers.gpu.amd.identity import is_split
-from rackpulse.producers.gpu.amd.pcie import read_top_link
 from rackpulse.producers.gpu.amd.ras import read_errors
 from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.gpu.report import SlowReport
-from rackpulse.producers.host.pci import count_numa_nodes, locate, path_between, slot_lanes
+from rackpulse.producers.host.pci import (
+    GENERATIONS,
+    SPEED,
+    count_numa_nodes,
+    lanes,
+    locate,
+    parse_speed,
+    path_between,
+    slot_lanes,
+)
 from rackpulse.producers.host.sysfs import read_optional, sum_counts
 from rackpulse.producers.host.system import is_in_container
 from rackpulse.producers.runtime.guard import Guard, Readings
@@ -28,6 +36,7 @@ from rackpulse.producers.runtime.health import CollectionError
 from rackpulse.producers.runtime.timer import monotonic_us
 
 _CLOCK_LEVEL = re.compile(r"(\d{1,5})Mhz", re.ASCII | re.IGNORECASE)
+_LINK_LEVEL = re.compile(rf"{SPEED.pattern}, x(\d{{1,2}})", re.ASCII)
 _PCI_ID = re.compile(r"PCI_ID=(\w{4}:\w{4})")
 _TEXTS = {"serial": "serial_number", "vbios": "vbios_version", "firmware": "fw_version/smc_fw_version"}
 # These are "absent", since "denied" would mean that cards are hidden.
@@ -96,7 +105,7 @@ class SlowReader:
         slot = guard.call(identity.label, "the slot's width", slot_lanes, identity.folder)
         return {
             **read_errors(files, card.error_files),
-            **read_top_link(files, slot),
+            **_top_link(files, slot),
             **(guard.attempt("KFD's memory", partial(_memory, nodes), identity.label) or {}),
             "sm_clock_top_mhz": max(clocks_mhz, default=0) or None,
         }
@@ -134,6 +143,16 @@ def _links(cards: list[AmdDevice], rates: kfd.XgmiRates, numa_nodes: int | None)
             yield Link(one.device, "gpu", other.device, "XGMI")
         elif (ours := places[one.pci]) and (theirs := places[other.pci]):
             yield Link(one.device, "gpu", other.device, path_between(ours, theirs, numa_nodes))
+
+
+def _top_link(files: CardFiles, slot: int | None) -> dict[str, int | None]:
+    """The driver's power levels allow for the slot, so they are preferred to the card's own maximum."""
+    if levels := _LINK_LEVEL.findall(files.text("pp_dpm_pcie") or ""):
+        gt_per_s = max(float(speed) for speed, _ in levels)
+        width = lanes(max(int(width) for _, width in levels))
+    else:
+        gt_per_s, width = parse_speed(files.text("max_link_speed")), lanes(files.count("max_link_width"))
+    return {"pcie_gen_top": GENERATIONS.get(gt_per_s), "pcie_width_top": width and min(width, slot or width)}
 
 
 def _memory(nodes: list[kfd.KfdNode]) -> dict[str, int | None]:

@@ -69,11 +69,9 @@ class NvmlClient:
             self.report(what, "failed", str(error), "Look for an Xid in `events`.")
 
 
-def newest(*functions: Callable[[], Any]) -> Any:
-    """Return the result of the first of these calls that the driver supports."""
-    for function in functions[:-1]:
-        try:
-            return function()
-        except DRIVER_TOO_OLD:
-            pass
-    return functions[-1]()
+def newest(new: Callable[[], Any], old: Callable[[], Any]) -> Any:
+    """Return the result of the new call, or of the old one if the driver lacks the new."""
+    try:
+        return new()
+    except DRIVER_TOO_OLD:
+        return old()

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from rackpulse.importers.tacc.snapshots import Counts, Snapshot
 from rackpulse.model import CpuReading, DiskReading, GpuReading, LustreReading, NicReading
-from rackpulse.model.disks import NVME_PATH, WHOLE_DISK
-from rackpulse.model.lustre import METADATA_OPERATIONS
+from rackpulse.model.disks import whole_disks
 from rackpulse.model.metrics import INT64_MAX
+from rackpulse.model.readings.host import METADATA_OPERATIONS
 
 _MEDIA = {
     "loopback": r"lo",
@@ -51,14 +51,8 @@ def cpu(snapshot: Snapshot) -> CpuReading:
 
 
 def disks(snapshot: Snapshot) -> Iterator[DiskReading]:
-    """Readings of whole disks only, since volumes and NVMe paths repeat their traffic."""
-    table, paths = snapshot.table("block"), defaultdict(list)
-    for name, counts in table.items():
-        if path := NVME_PATH.fullmatch(name):
-            paths[path[1] + path[2]].append(counts)
-    for name in filter(WHOLE_DISK.fullmatch, table):
-        # Older kernels count a multipath disk's traffic on its paths alone.
-        rows = paths[name] if paths[name] and not total([table[name]], "rd_ios", "wr_ios") else [table[name]]
+    by_disk = whole_disks(snapshot.table("block"), lambda counts: not total([counts], "rd_ios", "wr_ios"))
+    for name, rows in by_disk.items():
         yield DiskReading(
             snapshot.ts_us,
             name,
@@ -117,7 +111,7 @@ def lustre(snapshot: Snapshot) -> Iterator[LustreReading]:
         for name, counts in snapshot.table(type).items():
             mounts[name.removesuffix("-clilov").strip("/") or name][type].append(counts)
     for name, of in mounts.items():
-        calls = METADATA_OPERATIONS & snapshot.bits("llite").keys() if of["llite"] else ()
+        calls = snapshot.bits("llite").keys() & METADATA_OPERATIONS if of["llite"] else ()
         yield LustreReading(
             snapshot.ts_us,
             name,

@@ -1,14 +1,14 @@
 """The base class, field types and helpers that all readings share."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
 
-from rackpulse.model.metrics import INT64_MAX, Ceiling, Counter, Rate
+from rackpulse.model.metrics import INT64_MAX, Ceiling, Counter, Gauge, Rate
 from rackpulse.model.units import MICRO
 from rackpulse.system.text import REPLACEMENT, to_text
 
-PERCENT = (0, 100)
 DEGREES_C = (-60, 200)
 YES_OR_NO = (0, 1)
 NAME_BYTES = 256
@@ -41,6 +41,11 @@ def wire_text(text: str, limit_bytes: int = NAME_BYTES) -> str:
     if len(encoded) <= limit_bytes:
         return encoded.decode()
     return to_text(encoded[: limit_bytes - 3]).removesuffix(REPLACEMENT) + "…"  # A cut may split a character.
+
+
+size = partial(Gauge, unit="B")
+flag = partial(Gauge, valid=YES_OR_NO)
+seconds = partial(Gauge, unit="s", per=MICRO)
 
 
 def errors(meaning: str, bits: int | None = None) -> Counter:

@@ -6,14 +6,13 @@ from typing import Annotated
 from rackpulse.model.metrics import Ceiling, Counter, Flags, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import (
     DEGREES_C,
-    PERCENT,
-    YES_OR_NO,
     Int,
     LongText,
     Name,
     Reading,
     Str,
     errors,
+    flag,
     time_spent,
 )
 from rackpulse.model.readings.jobs import RUN
@@ -35,12 +34,12 @@ _THROTTLE_REASONS = (
 )
 NO_WORK, POWER_CAP, HARDWARE_SLOWDOWN, TOO_HOT, POWER_BRAKE = 0x1, 0x4, 0x8, 0x20 | 0x40, 0x80
 FABRIC_OK, FABRIC_DEGRADED, FABRIC_STARTING = "ok", "degraded bandwidth", ("not started", "joining")
-_PCIE_GENERATIONS = (1, 15)
-_PCIE_LANES = (1, 64)
 _temperature = partial(Gauge, unit="°C", valid=DEGREES_C)
 _power = partial(Gauge, unit="W", per=MILLI, valid=(0, 10_000 * MILLI))
 _clock = partial(Gauge, unit="MHz", valid=(0, 20_000))
 _memory = partial(Gauge, unit="B", valid=(0, 2**50))
+_percent = partial(Gauge, unit="%", valid=(0, 100))
+_generation, _lanes = partial(Gauge, valid=(1, 15)), partial(Gauge, valid=(1, 64))
 _pcie_traffic = partial(Gauge, unit="Mb/s", valid=(0, 10**7))
 
 
@@ -66,7 +65,7 @@ class GpuReading(Reading):
     device: Annotated[Str, Text("The GPU's index, as nvidia-smi or amd-smi shows it")] = None
     job_id: Annotated[Str, Key("The job that has the whole GPU to itself", names_device=False)] = None
     run: Annotated[Int, RUN] = None
-    util_pct: Annotated[Int, Gauge("Share of time in which a kernel ran", unit="%", valid=PERCENT)] = None
+    util_pct: Annotated[Int, _percent("Share of time in which a kernel ran")] = None
     mem_used_bytes: Annotated[Int, _memory("GPU memory in use")] = None
     mem_total_bytes: Annotated[Int, Gauge("GPU memory installed", unit="B", valid=(1, 2**50))] = None
     temp_c: Annotated[Int, _temperature("Core temperature; on AMD, the junction's")] = None
@@ -85,9 +84,7 @@ class GpuReading(Reading):
     state: Annotated[
         Str, Text("`ok`, `suspended`, `reset required`, or `lost` for a GPU that is off the bus")
     ] = None
-    mem_util_pct: Annotated[
-        Int, Gauge("Share of time in which memory was read or written", unit="%", valid=PERCENT)
-    ] = None
+    mem_util_pct: Annotated[Int, _percent("Share of time in which memory was read or written")] = None
     mem_reserved_bytes: Annotated[Int, _memory("GPU memory that the driver keeps")] = None
     temp_margin_c: Annotated[Int, Gauge("Degrees below the GPU's limit", unit="°C", valid=(-200, 200))] = None
     power_instant_mw: Annotated[
@@ -118,21 +115,15 @@ class GpuReading(Reading):
     ecc_uncorrected_lifetime: Annotated[Int, Gauge("Uncorrected memory errors in the GPU's life")] = None
     rows_remapped_corrected: Annotated[Int, errors("Memory rows replaced after corrected errors")] = None
     rows_remapped_uncorrected: Annotated[Int, errors("Memory rows replaced after uncorrected errors")] = None
-    remap_pending: Annotated[
-        Int, Gauge("1 while a row waits for a reset to be replaced", valid=YES_OR_NO)
-    ] = None
-    remap_failed: Annotated[
-        Int, Gauge("1 once a row could not be replaced, or an AMD page retired", valid=YES_OR_NO)
-    ] = None
+    remap_pending: Annotated[Int, flag("1 while a row waits for a reset to be replaced")] = None
+    remap_failed: Annotated[Int, flag("1 once a row could not be replaced, or an AMD page retired")] = None
     pages_retired: Annotated[Int, errors("Memory pages taken out of use (before Ampere, and AMD)")] = None
-    retirement_pending: Annotated[
-        Int, Gauge("1 while a page waits for a reset to retire", valid=YES_OR_NO)
-    ] = None
+    retirement_pending: Annotated[Int, flag("1 while a page waits for a reset to retire")] = None
     recovery_action: Annotated[Str, Text("What the driver asks for: `none`, `reset`, `reboot`, ...")] = None
-    pcie_gen: Annotated[Int, Gauge("PCIe generation; an idle GPU drops to 1", valid=_PCIE_GENERATIONS)] = None
-    pcie_gen_top: Annotated[Int, Gauge("Highest generation of GPU and slot", valid=_PCIE_GENERATIONS)] = None
-    pcie_width: Annotated[Int, Gauge("PCIe lanes in use", valid=_PCIE_LANES)] = None
-    pcie_width_top: Annotated[Int, Gauge("Most lanes of GPU and slot", valid=_PCIE_LANES)] = None
+    pcie_gen: Annotated[Int, _generation("PCIe generation; an idle GPU drops to 1")] = None
+    pcie_gen_top: Annotated[Int, _generation("Highest generation of GPU and slot")] = None
+    pcie_width: Annotated[Int, _lanes("PCIe lanes in use")] = None
+    pcie_width_top: Annotated[Int, _lanes("Most lanes of GPU and slot")] = None
     pcie_tx_mbps: Annotated[Int, _pcie_traffic("Sent over PCIe (Hopper and later)")] = None
     pcie_rx_mbps: Annotated[Int, _pcie_traffic("Received over PCIe (Hopper and later)")] = None
     sm_active_bp: Annotated[Int, _SM_ACTIVE] = None

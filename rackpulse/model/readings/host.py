@@ -1,22 +1,25 @@
 """Processors, memory, disks and temperatures."""
 
+from functools import partial
 from typing import Annotated
 
 from rackpulse.model.metrics import Ceiling, Counter, Epoch, Gauge, Key, Rate, Text
 from rackpulse.model.readings.base import (
     DEGREES_C,
-    YES_OR_NO,
     Int,
     Name,
     Reading,
     Str,
     cpu_time,
     errors,
+    flag,
+    size,
     time_spent,
 )
 from rackpulse.model.units import MICRO, MILLI
 
-_TWICE_THE_CORES = Ceiling("cores", per_us=2)
+_cpu_time = partial(cpu_time, ceiling=Ceiling("cores", per_us=2))  # Twice the cores.
+_wait = partial(Counter, "Time that those waited for an answer", unit="s", per=MICRO)
 _MILLIDEGREES_C = (DEGREES_C[0] * MILLI, DEGREES_C[1] * MILLI)
 
 
@@ -24,24 +27,22 @@ class CpuReading(Reading):
     cores: Annotated[Int, Gauge("Logical CPUs online", unit="cores")] = None
     busy_us: Annotated[
         Int,
-        cpu_time(
+        _cpu_time(
             "busy_s",
             "CPU time in user, nice, system and interrupt modes",
             rate=Rate("busy_cores", "Cores kept busy; waiting for I/O and steal are not busy", "cores"),
-            ceiling=_TWICE_THE_CORES,
         ),
     ] = None
     steal_us: Annotated[
         Int,
-        cpu_time(
+        _cpu_time(
             "steal_s",
             "CPU time that the hypervisor gave to others",
             rate=Rate("steal_cores", "Cores lost to the hypervisor", "cores"),
-            ceiling=_TWICE_THE_CORES,
         ),
     ] = None
-    mem_total_bytes: Annotated[Int, Gauge("Memory installed", unit="B")] = None
-    mem_used_bytes: Annotated[Int, Gauge("Memory in use: total less available", unit="B")] = None
+    mem_total_bytes: Annotated[Int, size("Memory installed")] = None
+    mem_used_bytes: Annotated[Int, size("Memory in use: total less available")] = None
     load1_milli: Annotated[Int, Gauge("Load average over 1 minute", column="load1", per=MILLI)] = None
     load5_milli: Annotated[Int, Gauge("Load average over 5 minutes", column="load5", per=MILLI)] = None
     load15_milli: Annotated[Int, Gauge("Load average over 15 minutes", column="load15", per=MILLI)] = None
@@ -67,12 +68,10 @@ class CpuReading(Reading):
     io_some_us: Annotated[Int, time_spent("io_pressure", "in which some task waited for I/O")] = None
     io_full_us: Annotated[Int, time_spent("io_stall", "in which all tasks waited for I/O")] = None
     irq_full_us: Annotated[Int, time_spent("irq_stall", "that tasks lost to interrupts")] = None
-    task_us: Annotated[
-        Int, cpu_time("task_s", "CPU time in user, nice and system modes", ceiling=_TWICE_THE_CORES)
-    ] = None
-    user_us: Annotated[Int, cpu_time("user_s", "CPU time in user mode", ceiling=_TWICE_THE_CORES)] = None
+    task_us: Annotated[Int, _cpu_time("task_s", "CPU time in user, nice and system modes")] = None
+    user_us: Annotated[Int, _cpu_time("user_s", "CPU time in user mode")] = None
     mem_uncached_bytes: Annotated[
-        Int, Gauge("Memory that is neither free, nor page cache, nor the kernel's slab", unit="B")
+        Int, size("Memory that is neither free, nor page cache, nor the kernel's slab")
     ] = None
     jobs: Annotated[Int, Gauge("Slurm jobs on the node; NULL without Slurm")] = None
     reserved_cores: Annotated[
@@ -97,6 +96,14 @@ class DiskReading(Reading):
     busy_us: Annotated[Int, time_spent("busy", "with a request in flight")] = None
 
 
+METADATA_OPERATIONS = (
+    *("open", "close", "mmap", "fsync", "setattr", "truncate", "flock", "getattr", "statfs"),
+    *("alloc_inode", "setxattr", "listxattr", "removexattr", "readdir", "create", "lookup"),
+    *("link", "unlink", "symlink", "mkdir", "rmdir", "mknod", "rename"),
+)
+"""The lines of a client's llite `stats` whose counts add up to `metadata_ops`, as in TACC's `max_mds`."""
+
+
 class LustreReading(Reading):
     filesystem: Annotated[Name, Key("The Lustre file system's name. Its mounts on the node are summed")]
     epoch: Annotated[Int, Epoch("Changes whenever the counts cannot be compared with earlier ones")] = None
@@ -107,26 +114,20 @@ class LustreReading(Reading):
     )
     opens_and_closes: Annotated[Int, Counter("Calls of open and close")] = None
     mdc_requests: Annotated[Int, Counter("Requests to metadata servers, pings included")] = None
-    mdc_wait_us: Annotated[
-        Int, Counter("Time that those waited for an answer", unit="s", column="mdc_wait_s", per=MICRO)
-    ] = None
+    mdc_wait_us: Annotated[Int, _wait(column="mdc_wait_s")] = None
     osc_requests: Annotated[Int, Counter("Requests to storage servers, pings included")] = None
-    osc_wait_us: Annotated[
-        Int, Counter("Time that those waited for an answer", unit="s", column="osc_wait_s", per=MICRO)
-    ] = None
+    osc_wait_us: Annotated[Int, _wait(column="osc_wait_s")] = None
 
 
 class FilesystemReading(Reading):
     mount: Annotated[Name, Key("Where the file system is mounted")]
     type: Annotated[Str, Text("Such as `ext4`")] = None
-    total_bytes: Annotated[Int, Gauge("Size", unit="B")] = None
-    used_bytes: Annotated[Int, Gauge("Space in use", unit="B")] = None
-    free_bytes: Annotated[
-        Int, Gauge("Space left for users; root's reserve is in neither figure", unit="B")
-    ] = None
+    total_bytes: Annotated[Int, size("Size")] = None
+    used_bytes: Annotated[Int, size("Space in use")] = None
+    free_bytes: Annotated[Int, size("Space left for users; root's reserve is in neither figure")] = None
     total_inodes: Annotated[Int, Gauge("Files that it can hold")] = None
     used_inodes: Annotated[Int, Gauge("Files that it holds")] = None
-    read_only: Annotated[Int, Gauge("1 if it is mounted read-only", valid=YES_OR_NO)] = None
+    read_only: Annotated[Int, flag("1 if it is mounted read-only")] = None
 
 
 class SensorReading(Reading):

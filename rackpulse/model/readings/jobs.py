@@ -3,8 +3,8 @@
 from typing import Annotated
 
 from rackpulse.model.metrics import Gauge, Key, Rate, Text
-from rackpulse.model.readings.base import Int, Name, Reading, Str, cpu_time, errors
-from rackpulse.model.units import MICRO, MILLI
+from rackpulse.model.readings.base import Int, Name, Reading, Str, cpu_time, errors, seconds, size
+from rackpulse.model.units import MILLI
 
 JOB_ID = Key("Slurm's raw id of the job, or `NAMESPACE/NAME` under Kubernetes")
 CGROUP_ID = Key("Identifies this allocation of the job on the node; a requeue gets a new one")
@@ -35,15 +35,11 @@ class JobUsageReading(Reading):
         ),
     ] = None
     user_us: Annotated[Int, cpu_time("user_s", "Its CPU time in user mode")] = None
-    cpu_time_us: Annotated[
-        Int, Gauge("All its CPU time on the node so far", unit="s", column="cpu_time_s", per=MICRO)
-    ] = None
-    mem_used_bytes: Annotated[Int, Gauge("Its memory, without page cache", unit="B")] = None
-    mem_with_cache_bytes: Annotated[Int, Gauge("Its memory, with page cache", unit="B")] = None
-    mem_peak_bytes: Annotated[Int, Gauge("The kernel's peak so far, with page cache", unit="B")] = None
-    mem_limit_bytes: Annotated[
-        Int, Gauge("Its memory limit, or its pods' request; NULL without one", unit="B")
-    ] = None
+    cpu_time_us: Annotated[Int, seconds("All its CPU time on the node so far", column="cpu_time_s")] = None
+    mem_used_bytes: Annotated[Int, size("Its memory, without page cache")] = None
+    mem_with_cache_bytes: Annotated[Int, size("Its memory, with page cache")] = None
+    mem_peak_bytes: Annotated[Int, size("The kernel's peak so far, with page cache")] = None
+    mem_limit_bytes: Annotated[Int, size("Its memory limit, or its pods' request; NULL without one")] = None
     oom_kills: Annotated[Int, errors("Its processes that the kernel killed for lack of memory")] = None
     requested_millicores: Annotated[
         Int,

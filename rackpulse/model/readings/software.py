@@ -3,8 +3,8 @@
 from typing import Annotated
 
 from rackpulse.model.metrics import Gauge, Key, Text
-from rackpulse.model.readings.base import Int, LongText, Name, Reading, Str
-from rackpulse.model.units import MICRO, MILLI
+from rackpulse.model.readings.base import Int, LongText, Name, Reading, Str, seconds, size
+from rackpulse.model.units import MILLI
 
 
 class ProcessReading(Reading):
@@ -15,11 +15,9 @@ class ProcessReading(Reading):
     busy_millicores: Annotated[
         Int, Gauge("Cores kept busy since the previous reading", unit="cores", column="busy_cores", per=MILLI)
     ] = None
-    resident_bytes: Annotated[Int, Gauge("Resident memory; shared pages count in each member", unit="B")] = (
-        None
-    )
+    resident_bytes: Annotated[Int, size("Resident memory; shared pages count in each member")] = None
     gpus: Annotated[Str, Text("Indexes of the GPUs that it holds", is_list=True)] = None
-    gpu_mem_bytes: Annotated[Int, Gauge("GPU memory that it holds", unit="B")] = None
+    gpu_mem_bytes: Annotated[Int, size("GPU memory that it holds")] = None
 
 
 class InferenceReading(Reading):
@@ -36,6 +34,4 @@ class SourceReading(Reading):
     ]
     reason: Annotated[LongText, Text("What is not measured, and why")] = ""
     fix: Annotated[LongText, Text("What to do about it")] = ""
-    duration_us: Annotated[
-        Int, Gauge("Time that its latest read took", unit="s", column="duration_s", per=MICRO)
-    ] = None
+    duration_us: Annotated[Int, seconds("Time that its latest read took", column="duration_s")] = None

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rackpulse.model.lustre import METADATA_OPERATIONS
+from rackpulse.model.readings.host import METADATA_OPERATIONS
 from rackpulse.producers.collectors.lustre import LustreCollector
 from tests.conftest import captured
 from tests.support.programs import require
