@@ -158,3 +158,12 @@ def test_the_faults_of_amd_cards_are_imported_too(tmp_path):
         ("amdgpu_page_fault", 77, 1, 1773489606780000),
         ("amdgpu_reset", None, 3, 1773489606780000),
     ]
+
+
+def test_more_faults_than_fit_in_a_message(store):
+    lines = (
+        f"2026-03-14T12:00:06,{number:06}+00:00 NVRM: Xid (PCI:0000:05:00): 13, {number} {'x' * 900}\n"
+        for number in range(1000)
+    )
+    assert store_logs(store, "".join(lines)) == [(1000, 0)]
+    assert query(store, "select count(distinct message) from events") == [(1000,)]
