@@ -36,7 +36,7 @@ _PROGRESS_EVERY = 100_000
 
 def read_receipts(store: Store) -> Receipts:
     """This fails on a damaged file, since without its receipts we would store samples twice."""
-    files = [file.sql_path for file in take_snapshot(store.storage, RECEIPTS).files()]
+    files = take_snapshot(store.storage, RECEIPTS).files()
     query = f"""SELECT node, spool_id, first_sequence,
             max(max(revision)) OVER (PARTITION BY node, spool_id ORDER BY first_sequence)
         FROM {scan_files(listing(files), RECEIPTS.schema)}

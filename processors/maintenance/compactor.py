@@ -11,7 +11,8 @@ from rackpulse.sinks.tables.damage import record_damage
 from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.maintenance.reading import BadFileError
 from rackpulse.sinks.tables.maintenance.rollup import is_rollup_due, roll_up, roll_up_skipped
-from rackpulse.sinks.tables.table import DataFile, Table, list_files
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table
 
 _MERGES_PER_ROUND = 4
 """The limit keeps a backlog of merges from delaying the other tasks, such as the views file."""
@@ -56,14 +57,14 @@ class Compactor:
         self._failures.report(self._task, error)
         if isinstance(error, BadFileError) and error.is_damaged:
             with suppress(OSError):  # The next retry records it.
-                record_damage(self._table.storage, self._table.spec, self._table.key_of(error.file.path))
+                record_damage(self._table.storage, self._table.spec, error.file.key)
 
     def _retry(self, is_stopping: Callable[[], bool]) -> None:
         for _ in range(min(len(self._failed), _MERGES_PER_ROUND)):
             if is_stopping():
                 return
             self._table.refresh()
-            listed = set(list_files(self._table.snapshot))
+            listed = set(self._table.files())
             if inputs := [file for file in self._failed.pop(0) if file in listed]:  # The rest have expired.
                 self._merge(inputs)
         if not self._failed:

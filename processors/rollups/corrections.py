@@ -17,6 +17,7 @@ from rackpulse.analysis.intervals import Interval
 from rackpulse.analysis.jobs.runs import Allocation, Run
 from rackpulse.processors.rollups.corrections_sql import MISSING_CORRECTIONS
 from rackpulse.sinks.tables.parquet import write_files
+from rackpulse.sinks.tables.snapshots import DataFile, data_file
 from rackpulse.sinks.tables.table import Table
 
 _COUNTERS = [f"usage-corrections-{number}" for number in range(120)]
@@ -94,7 +95,7 @@ class CorrectionWriter:
         self._table = table
         self._commits = {name: table.stored_offset(name) for name in _COUNTERS}
 
-    def add(self, corrections: pa.Table) -> list[str] | None:
+    def add(self, corrections: pa.Table) -> list[DataFile] | None:
         """Store the rows for this table, and give their files. None if another process came first."""
         table = self._table
         rows = corrections.filter(pc.equal(corrections["window_s"], table.spec.window_s))
@@ -109,5 +110,4 @@ class CorrectionWriter:
         if not table.commit(files, counts):
             return None
         self._commits |= counts
-        table.refresh()
-        return [table.sql_path(file.path) for file in files]
+        return [data_file(table.storage, table.spec, one.path, one.size, 0, one.stats) for one in files]

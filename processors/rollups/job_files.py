@@ -1,8 +1,8 @@
 """Chooses the files from which one round of job summaries is made."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection
 
 import duckdb
 
@@ -17,7 +17,8 @@ from rackpulse.sinks.tables.schemas.catalogue import (
     USAGE_HOURS,
     USAGE_MINUTES,
 )
-from rackpulse.sinks.tables.table import Table, file_job_ids, file_spans
+from rackpulse.sinks.tables.snapshots import DataFile, pending_among
+from rackpulse.sinks.tables.table import Table
 from rackpulse.sinks.views.create import ViewSnapshot, snapshot_from
 from rackpulse.sinks.views.files import FileSet, Pending
 from rackpulse.sinks.views.pruning import merge_spans
@@ -32,8 +33,8 @@ class JobFiles:
     def __init__(self, store: Store) -> None:
         with store.errors():
             self.tables = {spec: store.open_table(spec) for spec in _READ}
-        self.paths: dict[FileSet, list[str]] = {}
-        """The `sql_path` of each file that this round can read."""
+        self.readable: dict[FileSet, list[DataFile]] = {}
+        """The files that this round can read."""
         self.errors: list[str] = []
         """What has failed in this round."""
         self.unread_until_us = -math.inf
@@ -43,10 +44,9 @@ class JobFiles:
 
     def refresh(self) -> None:
         self.errors, self.unread_until_us = [], -math.inf
-        self.paths = {spec: self._readable(table) for spec, table in self.tables.items()}
-        minutes = self.tables[USAGE_MINUTES]
-        pending = {minutes.sql_path(file.path) for file in minutes.files_not_in(self.tables[USAGE_HOURS])}
-        self.paths[PENDING_MINUTES] = [path for path in self.paths[USAGE_MINUTES] if path in pending]
+        self.readable = {spec: self._readable(table) for spec, table in self.tables.items()}
+        pending = pending_among(self.readable[USAGE_MINUTES], self.tables[USAGE_HOURS].stored_offset)
+        self.readable[PENDING_MINUTES] = list(pending)
 
     def note_error(self, subject: str, error: Exception) -> None:
         self.errors.append(f"{subject}: {describe(error)}")
@@ -59,14 +59,10 @@ class JobFiles:
 
     def snapshot_for(self, job_ids: Collection[str]) -> ViewSnapshot:
         """Return the files for the views. Hours never expire, so include only those that these jobs need."""
-        hours = self.tables[USAGE_HOURS]
-        spans_us = _spans_us(self.tables[USAGE_MINUTES]) | _spans_us(hours)
-        files = {spec: {path: spans_us.get(path) for path in paths} for spec, paths in self.paths.items()}
-        for path in _hours_without(hours, sorted(job_ids)):
-            files[USAGE_HOURS].pop(path, None)
-        return snapshot_from(files)
+        hours = _needed_hours(self.readable[USAGE_HOURS], sorted(job_ids))
+        return snapshot_from({**self.readable, USAGE_HOURS: hours})
 
-    def _readable(self, table: Table) -> list[str]:
+    def _readable(self, table: Table) -> list[DataFile]:
         table.refresh()
         storage, spec, readable = table.storage, table.spec, []
         if self._are_suspect:
@@ -75,37 +71,24 @@ class JobFiles:
             check_table_if_due(storage, spec, can_repeat=True)
         damaged = left_out()
         for file in table.files():
-            key, path = table.key_of(file.path), table.sql_path(file.path)
-            may_have_failed = path in damaged or (self._are_suspect and storage.has_copy(key))
-            if may_have_failed and path not in self._checked:
+            may_have_failed = file.sql_path in damaged or (self._are_suspect and storage.has_copy(file.key))
+            if may_have_failed and file.key not in self._checked:
                 try:
                     check_file(table, file)
                 except BadFileError as error:
                     self.errors.append(str(error))
-                    _, last_us = file_spans(table.snapshot, spec.time_column)[file.path]
-                    self.unread_until_us = max(self.unread_until_us, last_us)
+                    self.unread_until_us = max(self.unread_until_us, file.bounds_us[1])
                     continue
-                self._checked.add(path)
-            readable.append(path)
+                self._checked.add(file.key)
+            readable.append(file)
         return readable
 
 
-def _spans_us(table: Table) -> dict[str, tuple[int, int]]:
-    return {table.sql_path(path): span for path, span in file_spans(table.snapshot, "ts").items()}
+def _needed_hours(files: list[DataFile], sorted_job_ids: list[str]) -> list[DataFile]:
+    """The jobs need each hour that has their rows, and the next."""
 
+    def may_hold_one(first_id: str, last_id: str) -> bool:
+        return bisect_left(sorted_job_ids, first_id) < bisect_right(sorted_job_ids, last_id)
 
-def _hours_without(hours: Table, sorted_job_ids: list[str]) -> Iterable[str]:
-    """Yield the files that the jobs do not need. They need each hour with their rows, and the next."""
-    spans_us, bounds = file_spans(hours.snapshot, "ts"), file_job_ids(hours.snapshot)
-
-    def may_hold_one(path: str) -> bool:
-        if path not in bounds:
-            return True
-        first, last = bounds[path]
-        index = bisect_left(sorted_job_ids, first)
-        return index < len(sorted_job_ids) and sorted_job_ids[index] <= last
-
-    needed_us = merge_spans(span for path, span in spans_us.items() if may_hold_one(path))
-    for path, (first_us, last_us) in spans_us.items():
-        if not any(start_us <= last_us and first_us <= end_us + HOUR_US for start_us, end_us in needed_us):
-            yield hours.sql_path(path)
+    needed_us = merge_spans(one.bounds_us for one in files if not one.job_ids or may_hold_one(*one.job_ids))
+    return [file for file in files if any(file.overlaps(start, end + HOUR_US) for start, end in needed_us)]

@@ -30,6 +30,7 @@ from rackpulse.sinks.tables.schemas.catalogue import (
     USAGE_HOURS,
 )
 from rackpulse.sinks.tables.schemas.jobs import latest_summaries
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.views.files import FileSet, listing
 from rackpulse.sinks.views.scans import scan_files
 from rackpulse.system.errors import RackpulseError
@@ -51,9 +52,9 @@ class JobSummaries:
     def start_over(self, is_ours: Callable[[str], bool]) -> None:
         """From now on, summarise only the jobs whose ids `is_ours` accepts."""
         self._is_ours = is_ours
-        self._seen_files: set[str] = set()
+        self._seen_files: set[DataFile] = set()
         self._hangs: Hangs = {}
-        self._files_of_hangs: list[str] = []
+        self._files_of_hangs: list[DataFile] = []
         self._old_jobs: list[str] = []
         """Jobs whose summaries an older release wrote, oldest first. Each round redoes one batch of them."""
         self._due: dict[str, None] = {}
@@ -86,7 +87,7 @@ class JobSummaries:
         # This is taken before the files, so that of two summaries the one with newer inputs wins.
         revision = wall_clock_us()
         self._files.refresh()
-        files = self._files.paths
+        files = self._files.readable
         new = {spec: [file for file in files[spec] if file not in self._seen_files] for spec in _WATCHED}
         if not (self._due or self._old_jobs or any(new.values()) or files[ALERTS] != self._files_of_hangs):
             return
@@ -115,9 +116,9 @@ class JobSummaries:
             for batch in track(batches, len(batches), "Summarising jobs"):
                 self._summarise_in_halves(summariser, batch)
 
-    def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[str]]:
+    def _read_hangs(self, connection: duckdb.DuckDBPyConnection) -> tuple[Hangs, list[DataFile]]:
         """The hangs, and the files that they were read from. A bad file of alerts stops no job's summary."""
-        if (files := self._files.paths[ALERTS]) != self._files_of_hangs:
+        if (files := self._files.readable[ALERTS]) != self._files_of_hangs:
             try:
                 with self._store.errors():
                     return read_hangs(connection, scan_files(listing(files), ALERTS.schema)), files
@@ -150,7 +151,9 @@ class JobSummaries:
             self._due |= dict.fromkeys(still_due)
 
     def _find_running_and_old_jobs(self, connection: duckdb.DuckDBPyConnection) -> None:
-        latest = latest_summaries(scan_files(listing(self._files.paths[JOB_SUMMARIES]), JOB_SUMMARIES.schema))
+        latest = latest_summaries(
+            scan_files(listing(self._files.readable[JOB_SUMMARIES]), JOB_SUMMARIES.schema)
+        )
         running = select(connection, f"SELECT job_id {latest} WHERE state IN {UNFINISHED_STATES}")
         self._due |= {row["job_id"]: None for row in running if self._is_ours(row["job_id"])}
         old = f"SELECT job_id {latest} WHERE allocations ISNULL AND measured_pct > 0"
@@ -158,7 +161,7 @@ class JobSummaries:
         self._old_jobs = [row["job_id"] for row in by_start if self._is_ours(row["job_id"])]
 
 
-def _jobs_in(connection: duckdb.DuckDBPyConnection, files: list[str]) -> set[str]:
+def _jobs_in(connection: duckdb.DuckDBPyConnection, files: list[DataFile]) -> set[str]:
     scan = scan_files(listing(files), pa.schema({"job_id": pa.string()}))
     return {
         row["job_id"]

@@ -34,16 +34,14 @@ def update_node_devices(store: Store, table: Table) -> bool:
     table.refresh()  # This comes first, so that Delta refuses the commit if another was made since.
     for spec in (NODE_DEVICES, *SOURCES):
         check_table_if_due(storage, spec, can_repeat=True)
-    before = take_snapshot(storage, NODE_DEVICES)
-    if {file.key for file in before.files()} != {table.key_of(file.path) for file in table.files()}:
-        return True
+    before = table.contents()
     kept = before.files() if is_whole(before) else []
-    parts = [scan_files(listing([file.sql_path for file in kept]), NODE_DEVICES.schema)]
+    parts = [scan_files(listing(kept), NODE_DEVICES.schema)]
     versions: dict[str, int] = {}
     for spec, columns in SOURCES.items():
         lacking = not_included(take_snapshot(storage, spec).files(), before)
         added = list(filter(is_settled, without_damaged(lacking)))[:MAX_FILES]
-        parts.append(scan_files(listing([file.sql_path for file in added]), columns))
+        parts.append(scan_files(listing(added), columns))
         # After damage the table starts over, and no longer includes what it did.
         versions |= {name: 0 for name in map(transaction_id, lacking) if before.offsets.get(name)}
         versions |= dict.fromkeys(map(transaction_id, added), 1)
@@ -54,5 +52,4 @@ def update_node_devices(store: Store, table: Table) -> bool:
         rows = cursor.sql(query).to_arrow_table()
     written = write_files(storage, NODE_DEVICES, rows)
     table.commit([*written, *removals(table.files(), changes_data=True)], versions, versions_tried=0)
-    table.refresh()
     return True

@@ -135,7 +135,7 @@ class Summariser:
         for spec, writer in self._writers.items():
             if (added := writer.add(corrections)) is None:
                 return False
-            self.files.paths[spec] = [*self.files.paths[spec], *added]
+            self.files.readable[spec] = [*self.files.readable[spec], *added]
             self._create_views()
         return True
 

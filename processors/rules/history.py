@@ -11,7 +11,7 @@ from rackpulse.model.jobs.records import REPEAT_UNFINISHED_S
 from rackpulse.model.units import MICRO
 from rackpulse.sinks.engine import connect_single_threaded
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.damage import left_out
+from rackpulse.sinks.tables.damage import without_damaged
 from rackpulse.sinks.tables.schemas.catalogue import (
     JOB_RECORDS,
     NODE_STATES,
@@ -19,7 +19,7 @@ from rackpulse.sinks.tables.schemas.catalogue import (
     TableSpec,
     raw_schema,
 )
-from rackpulse.sinks.tables.table import Table, file_spans
+from rackpulse.sinks.tables.snapshots import DataFile, take_snapshot
 from rackpulse.sinks.views.files import listing
 from rackpulse.sinks.views.scans import scan_files
 
@@ -43,42 +43,29 @@ class StoredHistory:
 
     def __init__(self, store: Store) -> None:
         self.connection = store.attach(connect_single_threaded())
-        self._store = store
-        self._tables: dict[TableSpec, Table] = {}
-        self._spans: dict[TableSpec, dict[str, tuple[int, int]]] = {}
+        self._storage = store.storage
+        self._files: dict[TableSpec, list[DataFile]] = {}
 
     def refresh(self) -> None:
-        self._spans = {}
+        self._files = {}
 
-    def spans(self, spec: TableSpec) -> dict[str, tuple[int, int]]:
-        """By `sql_path`, the first and last time in each of the table's files that is not damaged."""
-        if spec not in self._spans:
-            if spec not in self._tables:
-                self._tables[spec] = self._store.open_table(spec)
-            table, damaged = self._tables[spec], left_out()
-            table.refresh()
-            spans = file_spans(table.snapshot, spec.time_column).items()
-            self._spans[spec] = {
-                sql_path: span for path, span in spans if (sql_path := table.sql_path(path)) not in damaged
-            }
-        return self._spans[spec]
+    def files(self, spec: TableSpec) -> list[DataFile]:
+        if spec not in self._files:
+            self._files[spec] = without_damaged(take_snapshot(self._storage, spec).files())
+        return self._files[spec]
 
     def all_rows(self, spec: TableSpec) -> str:
-        return scan_files(listing(list(self.spans(spec))), spec.schema)
+        return scan_files(listing(self.files(spec)), spec.schema)
 
     def rows(self, spec: TableSpec, since_us: int, until_us: int, schema: pa.Schema | None = None) -> str:
-        files = [
-            path
-            for path, (first_us, last_us) in self.spans(spec).items()
-            if first_us < until_us and last_us >= since_us
-        ]
+        files = [file for file in self.files(spec) if file.overlaps(since_us, until_us - 1)]
         return within(scan_files(listing(files), schema or spec.schema), since_us, until_us)
 
     def raw_rows(self, family: Family, since_us: int, until_us: int) -> str:
         return self.rows(TABLES_OF[family].raw, since_us, until_us, raw_schema(family))
 
     def powered_down_nodes(self, now_us: int) -> set[str]:
-        if not self.spans(NODE_STATES):
+        if not self.files(NODE_STATES):
             return set()
         rows = self.rows(NODE_STATES, now_us - STATE_HOLDS_S * MICRO, now_us + STATE_HOLDS_S * MICRO)
         is_off = "regexp_matches(arg_max(scheduler_state, ts), ?)"

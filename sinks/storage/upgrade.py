@@ -7,8 +7,9 @@ import time
 
 from rackpulse.sinks.storage.identity import IDENTITY_KEY, STORE_FORMAT, Identity
 from rackpulse.sinks.storage.interface import Storage, put_json
-from rackpulse.sinks.tables.delta_log import LOG_FOLDER, DeltaLog
-from rackpulse.sinks.tables.schemas.catalogue import SOURCE_OF, TABLES, TableSpec, origin_of
+from rackpulse.sinks.tables.delta_log import LOG_FOLDER
+from rackpulse.sinks.tables.schemas.catalogue import SOURCE_OF, TABLES, origin_of
+from rackpulse.sinks.tables.snapshots import LogFollower
 from rackpulse.system.logs import log
 
 QUIET_S = 15
@@ -37,13 +38,9 @@ def begin_upgrade(storage: Storage, identity: Identity) -> Identity:
 def finish_upgrade(storage: Storage, identity: Identity) -> Identity:
     """Record which windows are missing, so that the next flush adds them. Repair the tables' logs first."""
 
-    def offsets(spec: TableSpec) -> dict[str, int]:
-        delta_log = DeltaLog(storage, spec)
-        return delta_log.offsets_at(delta_log.last_whole_version(delta_log.versions()))
-
     unfinished = {}
     for spec in SOURCE_OF:
-        of_rows, of_windows = offsets(origin_of(spec)), offsets(spec)
+        of_rows, of_windows = (LogFollower(storage, one).latest().offsets for one in (origin_of(spec), spec))
         if missing := {name: end for name, end in of_rows.items() if end > of_windows.get(name, 0)}:
             unfinished[spec.name] = missing
     upgraded = Identity(STORE_FORMAT, identity.id, unfinished=unfinished)

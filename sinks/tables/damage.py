@@ -22,7 +22,7 @@ from rackpulse.sinks.storage.interface import Storage, StoredObject, get_json, p
 from rackpulse.sinks.storage.store import EMPTY_FILE_KEY, Store
 from rackpulse.sinks.tables.maintenance.reading import is_damage, open_parquet
 from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
-from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
+from rackpulse.sinks.tables.snapshots import DataFile, take_snapshot
 from rackpulse.system.errors import DamageFoundError, describe
 from rackpulse.system.logs import Warnings, log
 
@@ -88,7 +88,7 @@ def left_out() -> dict[str, Damage]:
     return {path: damage for path, (damage, found_s) in _left_out.copy().items() if found_s > oldest_s}
 
 
-def without_damaged(files: list[StoredFile]) -> list[StoredFile]:
+def without_damaged(files: list[DataFile]) -> list[DataFile]:
     damaged = left_out()
     return [file for file in files if file.sql_path not in damaged] if damaged else files
 
@@ -120,15 +120,15 @@ def check_table(storage: Storage, spec: TableSpec, scrub_round: int | None = Non
 
 
 def _suspects(
-    storage: Storage, spec: TableSpec, files: dict[StoredFile, StoredObject], scrub_round: int | None
-) -> list[StoredFile]:
+    storage: Storage, spec: TableSpec, files: dict[DataFile, StoredObject], scrub_round: int | None
+) -> list[DataFile]:
     """Choose the files to read: those that were damaged before, are due for a scrub, or have changed."""
     recorded, suspects, changed = set(_record_of(storage).keys_of(spec)), [], []
     for file, stored in files.items():
         is_scrubbed = not storage.is_remote and zlib.crc32(file.key.encode()) % SCRUB_ROUNDS == scrub_round
         if file.key in recorded or file.sql_path in _left_out or is_scrubbed:
             suspects.append(file)
-        elif stored.modified_at.timestamp() * 1000 > file.written_ms + 1:
+        elif stored.modified_at.timestamp() * 1000 > file.modified_ms + 1:
             changed.append(file)
     if len(changed) > _MAX_CHANGED and scrub_round is None:  # A reader checks only what is quick to check.
         changed = [file for file in changed if has_checksum(file.key) and not storage.is_remote]
@@ -201,7 +201,7 @@ def find_damage(
         ]
         named = [(spec, file) for spec, file in files if file.sql_path in error_text]
         unread = [one for one in files if one[1].sql_path not in _searched and storage.has_copy(one[1].key)]
-        return _search(storage, named or sorted(unread, key=lambda one: -one[1].written_ms), timeout_s)
+        return _search(storage, named or sorted(unread, key=lambda one: -one[1].modified_ms), timeout_s)
 
 
 @contextmanager
@@ -222,7 +222,7 @@ def summary(damages: Sequence[Damage]) -> str:
     return str(damages[0]) + (f", and {len(damages) - 1:,} more cannot be read" if damages[1:] else "")
 
 
-def _search(storage: Storage, files: Sequence[tuple[TableSpec, StoredFile]], timeout_s: float) -> bool:
+def _search(storage: Storage, files: Sequence[tuple[TableSpec, DataFile]], timeout_s: float) -> bool:
     """Read the files in order until one proves damaged, and return whether one did."""
     started_s = logged_s = time.monotonic()
     for count, (spec, file) in enumerate(files):

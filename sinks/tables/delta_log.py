@@ -30,7 +30,6 @@ _RECENT_VERSIONS = 64
 _RECENT_VERSIONS_IN_BUCKET = 4
 """A server stores objects whole, so a torn end can only have come with a copy of a folder."""
 _TRUST_FOR_S = 60
-_MAX_ENTRIES_FOR_OFFSETS = 100
 Action = dict[str, Any]
 
 
@@ -46,7 +45,6 @@ class DeltaLog:
         self._storage, self._table_key, self._key = storage, spec.key, f"{spec.key}/{LOG_FOLDER}"
         self._recent = _RECENT_VERSIONS_IN_BUCKET if storage.is_remote else _RECENT_VERSIONS
         self._synced_version = -1
-        self._offsets: tuple[int, dict[str, int]] | None = None
         self._last_seen: tuple[int, float] = (-1, 0)
 
     def versions(self) -> Versions:
@@ -74,19 +72,6 @@ class DeltaLog:
     def actions_between(self, after: int, last: int) -> Iterator[Action]:
         for entry in self.read_entries(range(after + 1, last + 1)):
             yield from map(json.loads, _required(entry).splitlines())
-
-    def offsets_at(self, version: int) -> dict[str, int]:
-        """Return all offsets, which Delta calls transaction versions. deltalake rereads the log for each."""
-        if self._offsets and self._offsets[0] == version:
-            return self._offsets[1]
-        if self._offsets and 0 < version - self._offsets[0] <= _MAX_ENTRIES_FOR_OFFSETS:
-            earlier, actions = self._offsets[1], self.actions_between(self._offsets[0], version)
-        else:
-            earlier, actions = {}, self.actions_up_to(version, self.versions())
-        self._offsets = None  # After an error, start from the checkpoint.
-        offsets = earlier | {one["appId"]: one["version"] for action in actions if (one := action.get("txn"))}
-        self._offsets = version, offsets
-        return offsets
 
     def read_entry(self, version: int) -> bytes | None:
         """Return None if the version is not written yet, or has expired."""

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Callable
 from datetime import date
 from typing import NamedTuple
 
@@ -26,10 +25,6 @@ class Position(NamedTuple):
     @classmethod
     def of(cls, partition_id: str, offset: int) -> "Position":
         return cls(ROLLUP_PREFIX + hashlib.sha256(partition_id.encode()).hexdigest()[:16], offset)
-
-    def is_pending(self, offset_in_windows: Callable[[str], int]) -> bool:
-        """Whether the table of windows, whose offsets the argument looks up, lacks the file's rows."""
-        return self.offset > offset_in_windows(self.transaction_id)
 
 
 def new_name(arrived: date | None, position: Position | None, is_merged: bool) -> str:

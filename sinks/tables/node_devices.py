@@ -14,7 +14,7 @@ from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import DAY_US
 from rackpulse.sinks.tables.damage import without_damaged
 from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, TABLES_OF, TableSpec
-from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile
+from rackpulse.sinks.tables.snapshots import DataFile, Snapshot
 
 _SEEN = ["node", "ts__min", "ts__max", "origin__last"]
 SOURCES: Mapping[TableSpec, pa.Schema] = {
@@ -29,7 +29,7 @@ SOURCES: Mapping[TableSpec, pa.Schema] = {
 _SETTLED_US = DAY_US
 
 
-def transaction_id(file: StoredFile) -> str:
+def transaction_id(file: DataFile) -> str:
     """Name the Delta transaction whose version is 1 while the table includes this hourly file."""
     return "includes-" + hashlib.sha256(file.key.encode()).hexdigest()[:16]
 
@@ -39,13 +39,13 @@ def is_whole(node_devices: Snapshot) -> bool:
     return bool(files) and without_damaged(files) == files
 
 
-def not_included(files: list[StoredFile], node_devices: Snapshot) -> list[StoredFile]:
+def not_included(files: list[DataFile], node_devices: Snapshot) -> list[DataFile]:
     """Return the hourly files that the table does not include. If it is damaged, those are all of them."""
     if not is_whole(node_devices):
         return files
     return [file for file in files if not node_devices.stored_offset(transaction_id(file))]
 
 
-def is_settled(file: StoredFile) -> bool:
+def is_settled(file: DataFile) -> bool:
     """Whether all its rows are a day old. A newer file will soon be merged, or has a wrong clock's times."""
     return file.span_us is not None and file.span_us[1] < wall_clock_us() - _SETTLED_US

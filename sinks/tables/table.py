@@ -3,9 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,9 +15,17 @@ from deltalake.transaction import AddAction, RemoveAction
 from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.tables.arrays import to_numpy, whole
 from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
-from rackpulse.sinks.tables.file_names import Position, arrival_of, position_of
+from rackpulse.sinks.tables.file_names import Position
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, write_files
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
+from rackpulse.sinks.tables.snapshots import DataFile as DataFile
+from rackpulse.sinks.tables.snapshots import (
+    LogFollower,
+    Snapshot,
+    open_delta,
+    pending_among,
+    read_by_deltalake,
+)
 from rackpulse.system.errors import RackpulseError
 
 _PROPERTIES = {
@@ -33,57 +39,8 @@ _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 _COMMIT_ATTEMPTS = 20
 _VERSIONS_TRIED = 200
 """How often deltalake retries a commit whose version another writer took. Then we write its files anew."""
-
-
-class DataFile(NamedTuple):
-    path: str
-    period: date
-    rows: int
-    size_bytes: int
-    modified_ms: int
-
-    @property
-    def kept_from(self) -> date:
-        """The day from which the file's retention is counted."""
-        return arrival_of(self.path) or self.period
-
-
-def read_snapshot(storage: Storage, spec: TableSpec) -> DeltaTable | None:
-    """Open the table's last complete version, if it has one. This needs no write access."""
-    log = DeltaLog(storage, spec)
-    version = log.last_whole_version(log.versions())
-    return None if version < 0 else _open(storage, spec, version)
-
-
-def _open(storage: Storage, spec: TableSpec, version: int | None = None) -> DeltaTable:
-    return DeltaTable(storage.address(spec.key), version, storage.delta_options())
-
-
-def _file_fields(snapshot: DeltaTable, *names: str) -> Iterator[tuple[Any, ...]]:
-    """Yield each file's path, and these fields of its entry in the log. Its statistics of times are in µs."""
-    actions = pa.table(snapshot.get_add_actions(flatten=True))
-    if actions.num_rows:
-        columns = actions.select(["path", *names]).columns
-        plain = (one.cast(pa.int64()) if pa.types.is_timestamp(one.type) else one for one in columns)
-        yield from zip(*(column.to_pylist() for column in plain), strict=True)
-
-
-def list_files(snapshot: DeltaTable) -> list[DataFile]:
-    names = (f"partition.{PARTITION_COLUMN}", "num_records", "size_bytes", "modification_time")
-    return [DataFile(*values) for values in _file_fields(snapshot, *names)]
-
-
-def file_spans(snapshot: DeltaTable, time_column: str) -> dict[str, tuple[int, int]]:
-    """Return the first and last time in each file, in microseconds, by the file's path."""
-    spans = _file_fields(snapshot, f"min.{time_column}", f"max.{time_column}")
-    # Delta may cut a file's statistics to milliseconds, and other writers may give none.
-    return {path: (first or 0, (last or 2**62) + 1000) for path, first, last in spans}
-
-
-def file_job_ids(snapshot: DeltaTable) -> dict[str, tuple[str, str]]:
-    """Return the least and the greatest job id in each file for which the log has them."""
-    bounds = _file_fields(snapshot, "min.job_id", "max.job_id")
-    return {path: (least, greatest) for path, least, greatest in bounds if greatest}
+_ONLY_DELTALAKE_READS = (FileNotFoundError, LookupError, ValueError)
+"""The errors of a log that we cannot replay ourselves."""
 
 
 def removals(files: Sequence[DataFile], *, changes_data: bool) -> list[RemoveAction]:
@@ -101,10 +58,9 @@ class Table:
         self.storage = storage
         self.spec = spec
         self._log = DeltaLog(storage, spec)
-        self.snapshot = _open(storage, spec)
-        # Listing the files takes deltalake milliseconds, so the list is cached by the snapshot's version.
-        snapshot = self.snapshot
-        self._files_at = lru_cache(maxsize=1)(lambda _: list_files(snapshot))
+        self.snapshot = open_delta(storage, spec)
+        self._follower = LogFollower(storage, spec)
+        vars(self.snapshot)["place"] = storage, spec  # For `list_files`.
 
     @staticmethod
     def prepare(storage: Storage, spec: TableSpec) -> None:
@@ -118,7 +74,7 @@ class Table:
                 configuration=_PROPERTIES,
                 storage_options=storage.delta_options(),
             )
-        snapshot = _open(storage, spec)
+        snapshot = open_delta(storage, spec)
         # Delta accepts a file with more columns than the table has, but its next rewrite would lose them.
         present = {field.name for field in snapshot.schema().fields}
         if missing := [field for field in Schema.from_arrow(spec.schema).fields if field.name not in present]:
@@ -134,21 +90,29 @@ class Table:
             self._log.trust(self.snapshot.version())
         self._log.sync(self.snapshot.version())
 
+    def contents(self) -> Snapshot:
+        """The version that we commit on. It may lack offsets that `stored_offset` finds."""
+        try:
+            return self._follower.at(self.snapshot.version())
+        except _ONLY_DELTALAKE_READS:
+            return read_by_deltalake(self.storage, self.spec, self.snapshot, ())
+
     def files(self) -> list[DataFile]:
-        return self._files_at(self.snapshot.version())
+        return self.contents().files()
 
     def key_of(self, path: str) -> str:
-        """Return the storage's key for a file's path in the log."""
-        return f"{self.spec.key}/{unquote(path)}"
+        """Deprecated: use `DataFile.key`."""
+        return f"{self.spec.key}/{path}"
 
     def sql_path(self, path: str) -> str:
+        """Deprecated: use `DataFile.sql_path`."""
         return self.storage.sql_path(self.key_of(path))
 
     def stored_offset(self, partition_id: str) -> int:
         """Return the offset before which the table has all of this partition's rows."""
         try:
-            return self._log.offsets_at(self.snapshot.version()).get(partition_id, 0)
-        except (FileNotFoundError, LookupError, ValueError):  # The log has a form that only deltalake reads.
+            return self._follower.at(self.snapshot.version()).stored_offset(partition_id)
+        except _ONLY_DELTALAKE_READS:
             return self.snapshot.transaction_version(partition_id) or 0
 
     def column_names(self) -> set[str]:
@@ -166,12 +130,7 @@ class Table:
         if not self.spec.rolls_into:
             return {}
         self.windows.refresh()
-        return self.files_not_in(self.windows)
-
-    def files_not_in(self, windows: "Table") -> dict[DataFile, Position]:
-        """Return the files that are not rolled up into `windows`, which must have the later snapshot."""
-        positions = ((file, position_of(file.path)) for file in self.files())
-        return {file: at for file, at in positions if at and at.is_pending(windows.stored_offset)}
+        return pending_among(self.files(), self.windows.stored_offset)
 
     def append(
         self,
@@ -196,7 +155,6 @@ class Table:
             position = Position.of(*min(offsets.items())) if needs_rollup and self.spec.rolls_into else None
             shaped = shape(rows if is_new.all() else rows.filter(is_new))
             if self.commit(write_files(self.storage, self.spec, shaped, position), offsets):
-                self.refresh()
                 return
 
     def add(self, rows: pa.Table) -> None:
@@ -209,10 +167,10 @@ class Table:
         paths = {file.path for file in files}
         for _ in self._commit_attempts(_VERSIONS_TRIED):
             before = self.snapshot.version()
-            is_committed = self.commit(files, {}, versions_tried=0)
-            self.refresh()
-            later = () if is_committed else self._log.actions_between(before, self.snapshot.version())
-            if is_committed or any(unquote(one["add"]["path"]) in paths for one in later if "add" in one):
+            if self.commit(files, {}, versions_tried=0):
+                return
+            later = self._log.actions_between(before, self.snapshot.version())
+            if any(unquote(one["add"]["path"]) in paths for one in later if "add" in one):
                 return
 
     def commit(
@@ -222,7 +180,7 @@ class Table:
         metadata: Mapping[str, str] = {},
         versions_tried: int = _VERSIONS_TRIED,
     ) -> bool:
-        """Commit on the current snapshot. Return False if a conflicting commit came first."""
+        """Commit on the current snapshot, then refresh. Return False if a conflicting one came first."""
         properties = CommitProperties(
             max_commit_retries=versions_tried,
             custom_metadata={ACTION_COUNT: len(actions) + len(offsets), **metadata},
@@ -238,7 +196,9 @@ class Table:
                 post_commithook_properties=_KEEP_THE_LOG,
             )
         except CommitFailedError:
+            self.refresh()
             return False  # The vacuum will delete the uncommitted files.
+        self.refresh()
         return True
 
     def _commit_attempts(self, count: int = _COMMIT_ATTEMPTS) -> Iterator[None]:
@@ -250,3 +210,14 @@ class Table:
         raise RackpulseError(
             f"cannot commit to {self.storage.address(self.spec.key)}: other writers came first {count} times"
         )
+
+
+def list_files(snapshot: DeltaTable) -> list[DataFile]:
+    """Deprecated: use `Table.files`."""
+    storage, spec = vars(snapshot)["place"]
+    return read_by_deltalake(storage, spec, snapshot, ()).files()
+
+
+def file_spans(snapshot: DeltaTable, _time_column: str) -> dict[str, tuple[int, int]]:
+    """Deprecated: use `DataFile.span_us`."""
+    return {file.path: file.span_us or (0, 2**62) for file in list_files(snapshot)}

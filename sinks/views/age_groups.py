@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from rackpulse.model.timestamps import wall_clock_us
 from rackpulse.model.units import HOUR_US
-from rackpulse.sinks.tables.snapshots import StoredFile
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.views.files import listing
-from rackpulse.sinks.views.pruning import SPAN_PRECISION_US
 from rackpulse.sinks.views.scans import between_sql, read_files
 
 _AGES_H = (1, 6, 24, 7 * 24)
@@ -23,7 +22,6 @@ _REMOTE_HOURLY_AGES_H = tuple(24 * days for days in (2, 8, 35, 91, 365))
 _FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""
-_Spans = dict[StoredFile, tuple[int, int]]
 
 
 class AgeGroup(NamedTuple):
@@ -34,24 +32,24 @@ class AgeGroup(NamedTuple):
 
 
 def group_by_age(
-    files: Sequence[StoredFile], is_remote: bool = False, is_hourly: bool = False
+    files: Sequence[DataFile], is_remote: bool = False, is_hourly: bool = False
 ) -> list[AgeGroup]:
     """Put each file into exactly one group, by its last row.
 
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
     """
-    rest = {file: file.span_us for file in files if file.span_us}
-    newest_us = min(max((last for _, last in rest.values()), default=0), wall_clock_us())
+    rest = [file for file in files if file.span_us]
+    newest_us = min(max((file.bounds_us[1] for file in rest), default=0), wall_clock_us())
     groups = []
     remote_ages_h = _REMOTE_HOURLY_AGES_H if is_hourly else _REMOTE_AGES_H
     for age_h in remote_ages_h if is_remote else _AGES_H:
         since_us = newest_us - age_h * HOUR_US
-        older = {file: span for file, span in rest.items() if span[1] < since_us}
+        older = [file for file in rest if file.bounds_us[1] < since_us]
         if _are_few(older, is_remote):
             break
-        groups.append({file: span for file, span in rest.items() if span[1] >= since_us})
+        groups.append([file for file in rest if file.bounds_us[1] >= since_us])
         rest = older
-        if is_remote and len(groups) > 1 and _are_few(joined := groups[-2] | groups[-1], is_remote):
+        if is_remote and len(groups) > 1 and _are_few(joined := groups[-2] + groups[-1], is_remote):
             groups[-2:] = [joined]
     if not groups:
         return _unbounded(files)
@@ -59,7 +57,7 @@ def group_by_age(
     return bounded + _unbounded([file for file in files if not file.span_us])
 
 
-def _are_few(group: _Spans, is_remote: bool) -> bool:
+def _are_few(group: Sequence[DataFile], is_remote: bool) -> bool:
     """Whether the files are too few to be worth a scan of their own."""
     is_large = is_remote and sum(file.size_bytes for file in group) > _FEW_REMOTE_BYTES
     return len(group) <= FEW_FILES and not is_large
@@ -71,11 +69,10 @@ def read_groups(groups: Sequence[AgeGroup], columns: str) -> str:
     return f"({' UNION ALL '.join(scans)})" if scans else ""
 
 
-def _bounded(group: _Spans) -> AgeGroup:
-    first_us = min(first for first, _ in group.values()) - SPAN_PRECISION_US
-    last_us = max(last for _, last in group.values()) + SPAN_PRECISION_US
-    return AgeGroup(listing([file.sql_path for file in group]), between_sql(first_us, last_us))
+def _bounded(group: Sequence[DataFile]) -> AgeGroup:
+    firsts_us, lasts_us = zip(*(file.bounds_us for file in group), strict=True)
+    return AgeGroup(listing(group), between_sql(min(firsts_us), max(lasts_us)))
 
 
-def _unbounded(files: Sequence[StoredFile]) -> list[AgeGroup]:
-    return [AgeGroup(listing([file.sql_path for file in files]), "true")] if files else []
+def _unbounded(files: Sequence[DataFile]) -> list[AgeGroup]:
+    return [AgeGroup(listing(files), "true")] if files else []

@@ -1,7 +1,7 @@
 """Creates the SQL views in a DuckDB connection, over the files that each table has at that moment."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from rackpulse.sinks.tables.schemas.catalogue import (
     USAGE_MINUTES,
     TableSpec,
 )
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.views.age_groups import group_by_age, read_groups
 from rackpulse.sinks.views.files import (
     Files,
@@ -167,7 +168,7 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
             return partial(read_groups, group_by_age(files, is_remote, is_hourly))
         if is_remote:  # Pruning always keeps the first file, so make that the smallest download.
             files = sorted(files, key=lambda file: file.size_bytes)
-        return partial(read_files, _listing_of(wanted, {file.sql_path: file.span_us for file in files}))
+        return partial(read_files, _listing_of(wanted, files))
 
     @cache
     def shared_times(spec: TableSpec) -> str | None:
@@ -177,8 +178,8 @@ def snapshot_of(store: Store, may_prune: bool = False, on_damage: OnDamage = "sk
     return ViewSnapshot(lambda wanted, columns: reader(wanted)(columns), shared_times)
 
 
-def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]]) -> ViewSnapshot:
-    """Return a snapshot of exactly these files, given with their times. `pruning_files` applies to it."""
+def snapshot_from(files: Mapping[FileSet, Sequence[DataFile]]) -> ViewSnapshot:
+    """Return a snapshot of exactly these files. `pruning_files` applies to it."""
 
     def read(wanted: RowSource, columns: str) -> str:
         assert not isinstance(wanted, NewActions)
@@ -187,9 +188,9 @@ def snapshot_from(files: Mapping[FileSet, Mapping[str, tuple[int, int] | None]])
     return ViewSnapshot(read, lambda _: None)
 
 
-def _listing_of(files: FileSet, spans_us: Mapping[str, tuple[int, int] | None]) -> str:
-    listed = listing(list(spans_us))
-    return prunable_listing(listed, list(spans_us.values())) if files in _PRUNABLE else listed
+def _listing_of(wanted: FileSet, files: Sequence[DataFile]) -> str:
+    listed = listing(files)
+    return prunable_listing(listed, [file.bounds_us for file in files]) if wanted in _PRUNABLE else listed
 
 
 def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None) -> str:
@@ -201,7 +202,7 @@ def scan_current(store: Store, spec: TableSpec, schema: pa.Schema | None = None)
 def current_files(store: Store, spec: TableSpec) -> str:
     """Return SQL for the list of a table's current files, or an empty string if it has none."""
     _refuse_if_restricted()
-    return listing([file.sql_path for file in StoreFiles(store).of(spec)])
+    return listing(StoreFiles(store).of(spec))
 
 
 def _refuse_if_restricted() -> None:

@@ -4,6 +4,7 @@ The views read the files through macros. A refresh replaces only the macros and 
 copy of the previous file, since creating them all takes many times as long.
 """
 
+import glob
 import hashlib
 import shutil
 import threading
@@ -24,7 +25,6 @@ from rackpulse.sinks.views.files import (
     NotInNodeDevices,
     OnDamage,
     RowSource,
-    listing,
     pending_for,
 )
 from rackpulse.sinks.views.queries import parsed_on_use, view_names, view_queries
@@ -91,8 +91,8 @@ def _scans(store: Store, on_damage: OnDamage) -> dict[RowSource, str]:
     whole: list[RowSource] = [NewActions(), *TABLES]
     scans = {one: scan for one in whole if (scan := files(one, _PARAMETER))}
     # Pending files come and go every minute. With a stand-in for none, the views stay the same.
-    empty = [store.storage.sql_path(EMPTY_FILE_KEY)] if store.storage.get(EMPTY_FILE_KEY) else []
-    nothing = read_files(listing(empty), _PARAMETER)
+    empty = literal(glob.escape(store.storage.sql_path(EMPTY_FILE_KEY)))
+    nothing = read_files(f"[{empty}]", _PARAMETER) if store.storage.get(EMPTY_FILE_KEY) else ""
     subsets: list[RowSource] = [one for spec in TABLES for one in pending_for(spec) if one.source in scans]
     subsets += [NotInNodeDevices(source) for source in SOURCES if source in scans]
     return scans | {one: scan for one in subsets if (scan := files(one, _PARAMETER) or nothing)}

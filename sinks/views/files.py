@@ -10,7 +10,7 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table_if_due, without_damaged
 from rackpulse.sinks.tables.node_devices import not_included
 from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES, SOURCE_OF, TableSpec
-from rackpulse.sinks.tables.snapshots import Snapshot, StoredFile, take_snapshot
+from rackpulse.sinks.tables.snapshots import DataFile, Snapshot, pending_among, take_snapshot
 
 _ATTEMPTS = 3
 _SEPARATOR = "/./"  # No key or resolved path has this.
@@ -56,11 +56,11 @@ Files = Callable[[RowSource, str], str]
 """Returns SQL that reads the files with the given `columns_sql`, or an empty string if there are none."""
 
 
-def listing(sql_paths: Sequence[str]) -> str:
+def listing(files: Sequence[DataFile]) -> str:
     """Return SQL for a list of the files, or an empty string if there are none."""
     # DuckDB parses one long string many times faster than a list of strings.
-    joined = glob.escape(_SEPARATOR.join(sql_paths))
-    return f"string_split({literal(joined)}, '{_SEPARATOR}')" if sql_paths else ""
+    joined = glob.escape(_SEPARATOR.join([file.sql_path for file in files]))
+    return f"string_split({literal(joined)}, '{_SEPARATOR}')" if files else ""
 
 
 def pending_for(target: TableSpec) -> list[Pending]:
@@ -78,17 +78,18 @@ class StoreFiles:
         self._snapshots = cache(self._take_snapshots)
         self.of = cache(self._readable)
 
-    def _readable(self, files: FileSet) -> list[StoredFile]:
+    def _readable(self, files: FileSet) -> list[DataFile]:
         return self._list(files) if self._on_damage == "fail" else without_damaged(self._list(files))
 
-    def _list(self, files: FileSet) -> list[StoredFile]:
+    def _list(self, files: FileSet) -> list[DataFile]:
         if isinstance(files, TableSpec):
             return self._snapshots(files)[files].files()
         if isinstance(files, NotInNodeDevices):
             return not_included(self._list(files.source), self._snapshots(NODE_DEVICES)[NODE_DEVICES])
         snapshots = self._snapshots(files.target)
         assert files.source.rolls_into
-        return snapshots[files.source].files_not_in(snapshots[files.source.rolls_into])
+        windows = snapshots[files.source.rolls_into]
+        return list(pending_among(snapshots[files.source].files(), windows.stored_offset))
 
     def _take_snapshots(self, spec: TableSpec) -> dict[TableSpec, Snapshot]:
         """Take snapshots of a table's sources, then its own. In the other order, a rollup could hide rows."""

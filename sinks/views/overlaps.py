@@ -7,12 +7,12 @@ share, or that a file which is not yet compacted or rolled up covers.
 from collections.abc import Iterator, Sequence
 
 from rackpulse.sinks.tables.file_names import is_merged
-from rackpulse.sinks.tables.snapshots import StoredFile
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.views.pruning import merge_spans
 from rackpulse.sinks.views.scans import between_sql
 
 
-def shared_times_sql(files: Sequence[StoredFile], pending: Sequence[StoredFile], window_s: int) -> str | None:
+def shared_times_sql(files: Sequence[DataFile], pending: Sequence[DataFile], window_s: int) -> str | None:
     """Return a condition on `ts` that holds for every window with several parts, or None to merge all."""
     spans_us = [file.span_us for file in files if file.span_us]
     unmerged_us = [file.span_us for file in files if file.span_us and not is_merged(file.key)]

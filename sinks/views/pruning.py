@@ -17,19 +17,16 @@ from rackpulse.model.timestamps import microseconds
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-SPAN_PRECISION_US = 1000
-"""Delta may cut a file's times to milliseconds."""
 
-
-def prunable_listing(listing: str, spans_us: Sequence[tuple[int, int] | None]) -> str:
+def prunable_listing(listing: str, bounds_us: Sequence[tuple[int, int]]) -> str:
     """Return SQL for the files in `listing` that `pruning_files` keeps.
 
     The first file is always kept, because DuckDB refuses an empty list.
     """
     if not listing:
         return ""
-    spans = json.dumps([None, *spans_us[1:]])
-    overlaps = f"span[2] + {SPAN_PRECISION_US} >= period[1] AND span[1] <= period[2]"
+    spans = json.dumps([None, *bounds_us[1:]])
+    overlaps = "span[2] >= period[1] AND span[1] <= period[2]"
     is_needed = f"list_bool_or([{overlaps} FOR period IN getvariable('periods_us')::BIGINT[][]])"
     return f"list_where({listing}, [coalesce({is_needed}, true) FOR span IN '{spans}'::BIGINT[][]])"
 

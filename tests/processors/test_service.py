@@ -28,7 +28,6 @@ from rackpulse.processors.status.report import examine
 from rackpulse.sinks.storage import s3_access
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance import rollup, vacuum
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import StreamUnavailableError
 from rackpulse.stream.spool.queue import Spool
 from rackpulse.stream.spool.stream import LocalStream
@@ -94,7 +93,7 @@ async def test_the_timer_stores_lone_samples_and_maintenance_follows(store, tmp_
             spool.append_samples([sample(second, cpu={"cores": 1})])
             wait_until(lambda rows=second + 1: query(store, "select count(*) from cpu") == [(rows,)])
         wait_until(lambda: rows_in_views_file() == 9)
-        wait_until(lambda: len(list_files(store.open_tables()["cpu"].snapshot)) < 8)
+        wait_until(lambda: len(store.open_tables()["cpu"].files()) < 8)
 
     with Spool(tmp_path / "spool", "writer") as spool:
         async with running(store, spool):

@@ -1,7 +1,7 @@
 """One round of the cluster rules over the store. Each group of rules fails alone, so the others still run."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -26,6 +26,7 @@ from rackpulse.sinks.storage.store import Store, StoreFullError
 from rackpulse.sinks.tables.actions import action_log
 from rackpulse.sinks.tables.damage import noticing_damage
 from rackpulse.sinks.tables.schemas.catalogue import CHECKS
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.stream.interface import Outgoing, Partition
 from rackpulse.system.errors import DamageFoundError
 
@@ -42,7 +43,7 @@ class Rounds:
         self._rules, self._writer = ClusterRules(settings), AlertWriter(store)
         self._last_seen, self._history = LastSeen(Checkpoints(store.storage)), StoredHistory(store)
         self._backlogs, self._orphans = Backlogs(), Orphans()
-        self._judged_check_files: Collection[str] = ()
+        self._judged_check_files: Sequence[DataFile] = ()
         self._swept_us = self._job_failures = 0
 
     def adopt(self, settings: AlertSettings, responses: Responses) -> None:
@@ -156,7 +157,7 @@ class Rounds:
         state, revisions = self._rules.state.checks, list[Revision]()
         forget_after_s = self._rules.limits.forget_after_s
         with self.failures.containing("raise the alerts of checks"), self._reading():
-            if (files := self._history.spans(CHECKS).keys()) and files != self._judged_check_files:
+            if (files := self._history.files(CHECKS)) and files != self._judged_check_files:
                 for check in new_checks(self._store, state, now_us - round(forget_after_s * MICRO)):
                     revisions += judge_check(check, state, self._rules.responses)
                 self._judged_check_files = files

@@ -16,7 +16,8 @@ from rackpulse.sinks.tables.maintenance.reading import read_in_order
 from rackpulse.sinks.tables.parquet import TIGHT, FileWriter
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.schemas.windows import can_merge, key_names
-from rackpulse.sinks.tables.table import DataFile, Table, removals
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table, removals
 
 MAX_INPUTS = 64
 """How many files one merge has open at once."""
@@ -87,9 +88,7 @@ def replace_files(table: Table, inputs: Sequence[DataFile]) -> bool:
         for rows in pieces:
             file.write(compacted(rows, table.spec))
         added = file.finish(is_new_data=False)
-    committed = table.commit([added, *removals(inputs, changes_data=False)], {})
-    table.refresh()
-    return committed
+    return table.commit([added, *removals(inputs, changes_data=False)], {})
 
 
 def merged_file(table: Table, inputs: Sequence[DataFile], schema: pa.Schema, level: int) -> FileWriter:

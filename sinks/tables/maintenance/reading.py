@@ -14,7 +14,8 @@ from rackpulse.sinks.storage.interface import Storage
 from rackpulse.sinks.storage.s3_access import BucketError
 from rackpulse.sinks.tables.maintenance.ordering import SortedInput, merged_pieces
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
-from rackpulse.sinks.tables.table import DataFile, Table
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table
 from rackpulse.system.errors import RackpulseError, describe
 
 PIECE_CELLS = 4_500_000
@@ -83,7 +84,7 @@ def is_damage(error: BaseException) -> bool:
 
 def _open(table: Table, file: DataFile) -> pq.ParquetFile:
     with _errors(table, file):
-        return open_parquet(table.storage, table.spec, table.key_of(file.path))
+        return open_parquet(table.storage, table.spec, file.key)
 
 
 def _batches(table: Table, file: DataFile, opened: pq.ParquetFile, share: float) -> Iterator[pa.Table]:
@@ -101,6 +102,6 @@ def _errors(table: Table, file: DataFile) -> Iterator[None]:
     except (MemoryError, BucketError):  # The file is not at fault.
         raise
     except (OSError, ValueError, pa.ArrowException) as error:
-        table.storage.discard_copy(key := table.key_of(file.path))
-        message = f"cannot read {table.storage.address(key)}: {describe(error)}"
+        table.storage.discard_copy(file.key)
+        message = f"cannot read {table.storage.address(file.key)}: {describe(error)}"
         raise BadFileError(message, file, is_damage(error)) from error

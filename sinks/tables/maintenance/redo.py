@@ -31,7 +31,6 @@ def redo_lost_rollups(source: Table) -> None:
         windows.refresh()
         is_lost = any(offset > windows.stored_offset(name) for name, offset in commit.offsets.items())
         if is_lost and windows.commit(commit.files, commit.offsets):
-            windows.refresh()
             log.warning(
                 "Restored a lost commit of %s from the log of %s", windows.spec.name, source.spec.name
             )

@@ -25,7 +25,8 @@ from rackpulse.sinks.tables.maintenance.retention_record import (
 from rackpulse.sinks.tables.maintenance.retention_recovery import recover_record
 from rackpulse.sinks.tables.parquet import ON_TIME
 from rackpulse.sinks.tables.schemas.catalogue import LOGS, PENDING_JOBS, SAMPLE_TABLES, USAGE_MINUTES
-from rackpulse.sinks.tables.table import DataFile, Table, removals
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table, removals
 from rackpulse.system.logs import Warnings, log
 
 TIERS: dict[str, Tier] = {
@@ -143,6 +144,4 @@ class Expiry:
 
 def drop_files(table: Table, files: Sequence[DataFile]) -> bool:
     """Remove files from the table, or return False after a conflict. They stay on disk for another hour."""
-    is_committed = table.commit(removals(files, changes_data=True), {})
-    table.refresh()
-    return is_committed
+    return table.commit(removals(files, changes_data=True), {})

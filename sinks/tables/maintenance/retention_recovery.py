@@ -20,7 +20,7 @@ from rackpulse.sinks.tables.maintenance.retention_record import (
 )
 from rackpulse.sinks.tables.parquet import ON_TIME
 from rackpulse.sinks.tables.schemas.catalogue import LOGS, SAMPLE_TABLES, TABLES_OF, TableSpec
-from rackpulse.sinks.tables.table import DataFile, list_files, read_snapshot
+from rackpulse.sinks.tables.snapshots import DataFile, take_snapshot
 
 _LONGEST_PAUSE = timedelta(days=31)
 """Files from before a longer pause may have been dated by a wrong clock, so their age counts from now."""
@@ -32,7 +32,7 @@ def recover_record(store: Store) -> RetentionRecord:
     A tier without such days gets no retention, so all of its rows are kept.
     """
     specs = [LOGS, *(spec for one in SAMPLE_TABLES for spec in (one.raw, one.minutes, one.hours))]
-    files = {spec: _files(store, spec) for spec in specs}
+    files = {spec: take_snapshot(store.storage, spec).files() for spec in specs}
     now = datetime.fromtimestamp(time.time(), UTC)
     if not any(files.values()):
         return RetentionRecord(dict(DEFAULT_DAYS.items()), Calendar(now.date()))
@@ -51,16 +51,11 @@ def recover_record(store: Store) -> RetentionRecord:
     return RetentionRecord(days, _calendar(run_on, now.date()))
 
 
-def _files(store: Store, spec: TableSpec) -> list[DataFile]:
-    snapshot = read_snapshot(store.storage, spec)
-    return list_files(snapshot) if snapshot else []
-
-
 def _days_in(store: Store, spec: TableSpec, files: Iterable[DataFile]) -> set[date]:
     days = set()
     for file in files:
         try:
-            times = open_parquet(store.storage, spec, f"{spec.key}/{file.path}").read([spec.time_column])[0]
+            times = open_parquet(store.storage, spec, file.key).read([spec.time_column])[0]
         except (OSError, pa.ArrowException):  # Skipping a file can only make us keep more rows.
             continue
         days.update(pc.unique(times.cast(pa.timestamp("us")).cast(pa.date32())).to_pylist())

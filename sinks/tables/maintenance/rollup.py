@@ -15,7 +15,7 @@ import pyarrow as pa
 from deltalake.transaction import AddAction
 
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.file_names import Position, new_name, position_of
+from rackpulse.sinks.tables.file_names import Position, new_name
 from rackpulse.sinks.tables.maintenance.compaction import (
     FULL_ROWS,
     MAX_INPUTS,
@@ -30,7 +30,8 @@ from rackpulse.sinks.tables.maintenance.reading import BadFileError, read_in_ord
 from rackpulse.sinks.tables.maintenance.redo import WindowsCommit
 from rackpulse.sinks.tables.parquet import MEDIUM, QUICK, FileWriter
 from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
-from rackpulse.sinks.tables.table import DataFile, Table, removals
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table, removals
 from rackpulse.system.logs import log
 
 _EVERY_MS = {60: 60_000, 3600: 600_000}
@@ -93,7 +94,7 @@ def roll_up(
 
 def roll_up_skipped(table: Table, files: Sequence[DataFile]) -> bool:
     """Roll up one of the files that was skipped as damaged, and say whether there was one."""
-    for file in filter(lambda file: position_of(file.path), files):
+    for file in filter(lambda file: file.position, files):
         table.windows.refresh()
         if table.windows.stored_offset(_skip_id(file)) == _SKIPPED:
             position = Position.of(file.path, 1)
@@ -119,12 +120,10 @@ def _commit(
 ) -> None:
     # This commit is on the snapshot that showed the files as pending, so Delta refuses a second rollup.
     windows = WindowsCommit([one.windows for one in written], dict(offsets))
-    if table.windows.commit(windows.files, windows.offsets):
-        table.windows.refresh()  # The windows must be on disk before their rows cease to be pending.
-        if written:
-            merged = [one.merged for one in written]
-            table.commit([*merged, *removals(files, changes_data=False)], {}, metadata=windows.as_metadata())
-        table.refresh()
+    # Once it returns, the windows are on disk, so their rows may cease to be pending.
+    if table.windows.commit(windows.files, windows.offsets) and written:
+        merged = [one.merged for one in written]
+        table.commit([*merged, *removals(files, changes_data=False)], {}, metadata=windows.as_metadata())
 
 
 def _skip_id(file: DataFile) -> str:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 from rackpulse.sinks.storage.interface import get_json, put_json
 from rackpulse.sinks.storage.store import Store
@@ -39,7 +38,7 @@ class Vacuum:
         prefix = f"{table.spec.key}/"
         names = [one.key.removeprefix(prefix) for one in self._storage.list(table.spec.key)]
         table.refresh()
-        used = {unquote(file.path) for file in table.files()}
+        used = {file.path for file in table.files()}
         unused = [name for name in names if name.startswith(f"{PARTITION_COLUMN}=") and name not in used]
         versions = {name: int(match[1]) for name in names if (match := _LOG_FILE.match(name))}
         checkpoint = max((versions[name] for name in versions if name.endswith(CHECKPOINT_SUFFIX)), default=0)

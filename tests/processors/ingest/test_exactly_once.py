@@ -18,7 +18,7 @@ from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.sinks.tables.maintenance import vacuum
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.table import Table
 from rackpulse.stream.interface import Partition
 from tests.support.samples import PARTITION, column, ingest, owner, packed, query, records, sample
 
@@ -141,7 +141,7 @@ def test_increases_add_up_to_the_growth_however_messages_are_batched_repeated_or
                 rivals[index] = start()
             case "compact":
                 table = store.open_tables()[chance.choice(["nic", "nic_1m", "nic_1h"])]
-                if files := [one for one in list_files(table.snapshot) if one not in table.pending_files()]:
+                if files := [one for one in table.files() if one not in table.pending_files()]:
                     with killed_at_commit(chance):
                         replace_files(table, chance.sample(files, min(len(files), 3)))
             case "roll up":

@@ -18,7 +18,6 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up
 from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import current_files
 from rackpulse.sinks.views.scans import scan_files
 from tests.support.jobs import clock_us, epoch_us, usage, with_jobs
@@ -119,7 +118,7 @@ def compact(tables, newest_first):
         while table.spec.rolls_into and roll_up(table):
             pass
         table.refresh()
-        files = sorted(list_files(table.snapshot), key=lambda file: file.modified_ms, reverse=newest_first)
+        files = sorted(table.files(), key=lambda file: file.modified_ms, reverse=newest_first)
         if len(files) > 1:
             assert replace_files(table, files)
 

@@ -6,7 +6,6 @@ import pytest
 from rackpulse.processors.failures import Failures
 from rackpulse.processors.maintenance import compactor
 from rackpulse.processors.maintenance.compactor import Compactor
-from rackpulse.sinks.tables.table import list_files
 from tests.support.tables import append, numbered, open_table, stored
 
 pytestmark = pytest.mark.contains_errors
@@ -19,7 +18,7 @@ def fill(table, start, end):
 
 def row_counts(table):
     table.refresh()
-    return sorted(file.rows for file in list_files(table.snapshot))
+    return sorted(file.rows for file in table.files())
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,7 @@ def test_a_merge_that_runs_out_of_memory_blocks_no_later_one_and_is_retried(tabl
     table, failures, real = open_table(table_folder), Failures(), compactor.replace_files
     merging = Compactor(table, failures)
     fill(table, 0, 8)
-    first = set(list_files(table.snapshot))
+    first = set(table.files())
     monkeypatch.setattr(compactor, "replace_files", replace_files)
     merging.run_round(lambda: False)
     fill(table, 8, 17)

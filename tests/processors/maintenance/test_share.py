@@ -9,7 +9,7 @@ from rackpulse.processors.ingest.pipeline import Pipeline
 from rackpulse.processors.maintenance.share import Share
 from rackpulse.processors.maintenance.tasks import Maintenance
 from rackpulse.sinks.tables.maintenance.compaction import choose_files
-from rackpulse.sinks.tables.table import DataFile
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.stream.interface import Partition
 from tests.support.jobs import usage, with_jobs
 from tests.support.samples import START, query, records

@@ -11,7 +11,7 @@ from rackpulse.analysis.jobs.search import VIEWS, JobFilter, find_jobs
 from rackpulse.config.jobs import JobThresholds
 from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.schemas.catalogue import JOB_SUMMARIES, USAGE_HOURS, USAGE_MINUTES
-from rackpulse.sinks.tables.table import list_files, read_snapshot
+from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.sinks.views.create import connect_views
 from tests.support.jobs import rows, summarise, told
 from tests.support.samples import at, ingest
@@ -46,7 +46,7 @@ def assert_sums(store, expected, views=ALL_VIEWS):
 
 
 def minute_files(store):
-    return len(list_files(read_snapshot(store.storage, USAGE_MINUTES)))
+    return len(take_snapshot(store.storage, USAGE_MINUTES).files())
 
 
 def test_a_hang_is_lost_time_in_every_view_and_stays_so_without_the_minutes(store):

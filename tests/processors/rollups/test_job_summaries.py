@@ -7,7 +7,6 @@ from rackpulse.processors.rollups.job_summaries import JobSummaries
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.tables.schemas.catalogue import JOB_SUMMARIES, TABLES
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.system.errors import RackpulseError
 from tests.support.jobs import rows, summarise, told, usage, with_jobs
 from tests.support.samples import at, ingest
@@ -48,9 +47,9 @@ def test_a_summary_follows_its_job_and_outlives_the_samples(store):
 
     summarise(store, now_s=99)
     table.refresh()
-    assert [file.rows for file in list_files(table.snapshot)] == [1, 1, 1]  # Nothing new, nothing written.
-    replace_files(table, list_files(table.snapshot))
-    assert [file.rows for file in list_files(table.snapshot)] == [1]
+    assert [file.rows for file in table.files()] == [1, 1, 1]  # Nothing new, nothing written.
+    replace_files(table, table.files())
+    assert [file.rows for file in table.files()] == [1]
     assert summary(store) == [(2, "TIMEOUT", 10, 0.75)]
 
 

@@ -57,7 +57,7 @@ def table(storage):
 
 def numbers_in(table):
     table.refresh()
-    files = [table.storage.open_file(table.key_of(file.path)) for file in table.files()]
+    files = [table.storage.open_file(file.key) for file in table.files()]
     numbers = [number for file in files for number in pq.read_table(file)["number"].to_pylist()]
     for file in files:
         file.close()

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from rackpulse.sinks.tables.table import list_files, read_snapshot
+from rackpulse.sinks.tables.snapshots import take_snapshot
 from rackpulse.stream.spool.queue import Spool
 from tests.support.programs import RACKPULSE, require
 from tests.support.samples import sample
@@ -28,7 +28,7 @@ def filled(folder, commits):
 def test_readers_stop_before_a_torn_entry_and_a_writer_sets_it_aside(table_folder, tear, whole_entries_after):
     entry = filled(table_folder, 3 + whole_entries_after)[3]
     entry.write_bytes(TEARS[tear](entry.read_bytes()))
-    assert len(list_files(read_snapshot(storage_of(table_folder), SPEC))) == 2
+    assert len(take_snapshot(storage_of(table_folder), SPEC).files()) == 2
     append(open_table(table_folder), numbered(0, 5))
     assert stored(table_folder) == list(range(5))
     assert len(list(table_folder.glob("_torn/*/*.json"))) == 1 + whole_entries_after
@@ -45,7 +45,7 @@ def test_a_tear_at_a_checkpoint_is_repaired(table_folder, torn):
 
 def test_a_table_torn_at_its_creation_is_created_again(table_folder):
     filled(table_folder, 0)[0].write_bytes(b"")
-    assert read_snapshot(storage_of(table_folder), SPEC) is None
+    assert take_snapshot(storage_of(table_folder), SPEC).files() == []
     append(open_table(table_folder), numbered(0, 2))
     assert stored(table_folder) == [0, 1]
 

@@ -5,7 +5,7 @@ from deltalake import DeltaTable
 
 from rackpulse.model.timestamps import microseconds
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
-from rackpulse.sinks.tables.table import list_files
+from rackpulse.sinks.tables.snapshots import read_by_deltalake
 from tests.support.samples import at
 from tests.support.tables import append, numbered, open_table, stored_files
 
@@ -16,7 +16,7 @@ def test_the_files_are_those_that_deltalake_lists(table_folder, commits):
     for number in range(commits):
         append(table, numbered(10 * number, 10 * number + 10))
         if number % 10 == 1:
-            assert replace_files(table, list_files(table.snapshot))
+            assert replace_files(table, table.files())
     files = stored_files(table_folder)
     assert {Path(file.sql_path) for file in files} == set(map(Path, DeltaTable(table_folder).file_uris()))
     last_ms = 10 * commits - 1
@@ -51,7 +51,7 @@ def test_a_later_snapshot_reads_only_the_newer_entries(table_folder):
     for number in range(2):
         append(table, numbered(number, number + 1))
         assert len(stored_files(table_folder)) == number + 1
-    assert replace_files(table, list_files(table.snapshot))
+    assert replace_files(table, table.files())
     expected = DeltaTable(table_folder).file_uris()
     min(table_folder.glob("_delta_log/*.json")).unlink()
     assert [file.sql_path for file in stored_files(table_folder)] == expected
@@ -78,3 +78,22 @@ def test_a_reader_whose_version_has_expired_starts_again_from_the_checkpoint(tab
     for entry in sorted(table_folder.glob("_delta_log/*.json"))[:-1]:
         entry.unlink()
     assert as_deltalake_lists(table_folder)
+
+
+def test_deltalake_describes_the_files_as_our_own_reading_does(table_folder):
+    table = open_table(table_folder)
+    append(table, numbered(0, 10))
+    append(table, numbered(10, 13))
+    by_deltalake = read_by_deltalake(table.storage, table.spec, table.snapshot, ["p0"])
+    assert by_deltalake == table.contents()
+    assert ([file.rows for file in table.files()], by_deltalake.offsets) == ([10, 3], {"p0": 13})
+
+
+def test_a_writer_sees_the_version_that_it_commits_on_even_if_the_log_has_lost_it(table_folder):
+    table = open_table(table_folder)
+    append(table, numbered(0, 10))
+    stale = open_table(table_folder)
+    append(table, numbered(10, 13))
+    table.snapshot.create_checkpoint()
+    min(table_folder.glob("_delta_log/*.json")).unlink()
+    assert [file.rows for file in stale.files()] == [10]

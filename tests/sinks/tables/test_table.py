@@ -7,7 +7,7 @@ import pytest
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables import table as table_module
 from rackpulse.sinks.tables.maintenance import vacuum
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.table import Table
 from tests.support.samples import at
 from tests.support.tables import SPEC, append, numbered, open_table, storage_of, stored
 
@@ -68,7 +68,7 @@ def test_an_unsigned_column_never_reaches_a_file(table_folder):
 def test_rows_go_to_the_partition_of_their_utc_day(table_folder):
     table = open_table(table_folder)
     append(table, numbered(0, 2, ts=[at(12 * 3600 - 1), at(12 * 3600)]))
-    assert sorted(str(file.period) for file in list_files(table.snapshot)) == ["2026-03-01", "2026-03-02"]
+    assert sorted(str(file.period) for file in table.files()) == ["2026-03-01", "2026-03-02"]
 
 
 def test_the_log_expires_and_neither_offsets_nor_idle_writers_suffer(table_folder, monkeypatch):

@@ -129,19 +129,19 @@ def holds_at(group, ts):
 
 def test_a_file_with_late_rows_and_truncated_times_keeps_all_its_rows():
     recent, _ = group_by_age([file_of("late", TIMES[-1], NOW), *OLD_FILES])
-    assert recent.files == listing(["late"])
+    assert recent.files == listing([listed_file("late", None)])
     assert holds_at(recent, TIMES[-1]) and holds_at(recent, NOW + timedelta(microseconds=999))
 
 
 def test_a_file_without_times_is_always_read():
     *_, unknown = group_by_age([listed_file("unknown", None), file_of("new", NOW, NOW), *OLD_FILES])
-    assert unknown == (listing(["unknown"]), "true")
+    assert unknown == (listing([listed_file("unknown", None)]), "true")
 
 
 def test_a_row_from_the_future_does_not_make_the_last_hour_old():
     ahead = NOW + timedelta(days=400)
     recent, _ = group_by_age([file_of("ahead", ahead, ahead), file_of("new", NOW, NOW), *OLD_FILES])
-    assert recent.files == listing(["ahead", "new"])
+    assert recent.files == listing([listed_file("ahead", None), listed_file("new", None)])
 
 
 def test_a_few_files_are_one_scan():

@@ -11,7 +11,6 @@ from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.retention import drop_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.tables.maintenance.vacuum import Vacuum
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 from rackpulse.system.errors import RackpulseError
@@ -89,8 +88,8 @@ def test_open_connections_outlive_compaction_expiry_and_the_vacuum(store):
     counts = "select (select count(*) from cpu), (select sum(samples) from cpu_1m)"
     with views_for(store, counts) as ours, duckdb.connect(store.views_file, read_only=True) as of_file:
         raw, minutes = map(store.open_tables().get, ("cpu", "cpu_1m"))
-        assert replace_files(minutes, list_files(minutes.snapshot))
-        assert drop_files(raw, list_files(raw.snapshot))
+        assert replace_files(minutes, minutes.files())
+        assert drop_files(raw, raw.files())
         for table in (raw, minutes):
             table.snapshot.create_checkpoint()
             Vacuum(store).clean_table(table)
@@ -176,7 +175,7 @@ def test_the_views_file_follows_a_table_that_is_emptied_and_filled_again(store):
     assert cores_in_file() == [(1,)]
     roll_up_store(store)
     raw = store.open_tables()["cpu"]
-    assert drop_files(raw, list_files(raw.snapshot))
+    assert drop_files(raw, raw.files())
     assert cores_in_file() == []
     ingest(store, sample(1, cpu={"cores": 2}))
     assert cores_in_file() == [(2,)]

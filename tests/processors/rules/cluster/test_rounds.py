@@ -9,7 +9,7 @@ from rackpulse.processors.rules.cluster import engine, rounds
 from rackpulse.processors.rules.cluster.alert_writer import Journal
 from rackpulse.processors.rules.cluster.orphans import Orphans
 from rackpulse.sinks.tables.schemas.catalogue import ALERTS
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.table import Table
 from tests.support.jobs import clock_us, epoch_us, usage
 from tests.support.samples import query, sample
 from tests.support.training import training
@@ -43,7 +43,7 @@ def hang(site, start=0):
 
 
 def stored_revisions(site):
-    return sum(file.rows for file in list_files(site.store.open_table(ALERTS).snapshot))
+    return sum(file.rows for file in site.store.open_table(ALERTS).files())
 
 
 def cut_short(site, second, point, error):

@@ -7,7 +7,7 @@ import pytest
 
 from rackpulse.sinks.tables.maintenance import reading
 from rackpulse.sinks.tables.maintenance.compaction import choose_files, replace_files
-from rackpulse.sinks.tables.table import DataFile, list_files
+from rackpulse.sinks.tables.snapshots import DataFile
 from tests.support.tables import SPEC, append, compact_once, numbered, open_table, stored
 
 DAY = date(2026, 3, 1)
@@ -24,7 +24,7 @@ def test_the_merged_file_keeps_the_order_and_the_encoding(table_folder):
     for writer in range(8):
         append(table, numbered(0, 100, f"p{writer}"))
     assert compact_once(table) and not compact_once(table)
-    [file] = list_files(table.snapshot)
+    [file] = table.files()
     merged = pq.ParquetFile(table_folder / file.path)
     assert merged.read()["number"].to_pylist() == sorted([*range(100)] * 8)
     chunk = merged.metadata.row_group(0).column(1)
@@ -34,7 +34,7 @@ def test_the_merged_file_keeps_the_order_and_the_encoding(table_folder):
 
 def test_the_slower_of_two_compactors_commits_nothing(table_folder):
     quick, slow = fill(open_table(table_folder), 8), open_table(table_folder)
-    inputs = list_files(slow.snapshot)
+    inputs = slow.files()
     compact_once(quick)
     assert not replace_files(slow, inputs)
     assert stored(table_folder) == list(range(8))
@@ -42,7 +42,7 @@ def test_the_slower_of_two_compactors_commits_nothing(table_folder):
 
 def test_rows_appended_during_a_merge_stay(table_folder):
     writer, compactor = fill(open_table(table_folder), 8), open_table(table_folder)
-    inputs = list_files(compactor.snapshot)
+    inputs = compactor.files()
     append(writer, numbered(8, 9))
     assert replace_files(compactor, inputs)
     assert stored(table_folder) == list(range(9))
@@ -57,7 +57,7 @@ def test_an_older_compactor_keeps_a_newer_releases_columns(table_folder, window_
         append(newer, numbered(0, 1, f"p{writer}", **{extra: [1]}))
     older = open_table(table_folder, spec)
     append(older, numbered(1, 2))
-    assert replace_files(older, list_files(older.snapshot))
+    assert replace_files(older, older.files())
     if window_s and extra == "new":
         merged = [1]  # In a window table a plain column is a key.
     assert stored(table_folder, extra) == [*(merged if window_s else [1, 1]), None]
@@ -94,6 +94,6 @@ def test_windows_too_many_to_merge_at_once_still_get_one_part_each(table_folder,
     for writer in range(3):
         figures = {"all__sum": [writer + 1] * count, "few__sum": [None] * (count - 1) + [5]}
         append(table, numbered(0, count, f"p{writer}", **figures))
-    assert replace_files(table, list_files(table.snapshot))
+    assert replace_files(table, table.files())
     assert stored(table_folder, "all__sum") == [1 + 2 + 3] * count
     assert stored(table_folder, "few__sum") == [None] * (count - 1) + [3 * 5]

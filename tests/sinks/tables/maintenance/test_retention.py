@@ -13,7 +13,7 @@ from rackpulse.sinks.tables.maintenance.retention import TIERS, Expiry, declarin
 from rackpulse.sinks.tables.maintenance.retention_record import RECORD_KEY, read_record
 from rackpulse.sinks.tables.maintenance.rollup import roll_up
 from rackpulse.sinks.tables.schemas.catalogue import TABLES
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.table import Table
 from rackpulse.stream.spool.queue import Spool
 from tests.support.clocks import WrongClock
 from tests.support.programs import wait_until
@@ -224,7 +224,7 @@ def without_a_record(site, days, first_kept_day=0):
         site.add()
     site.table.refresh()
     first_kept = at(first_kept_day * DAY).date()
-    drop_files(site.table, [file for file in list_files(site.table.snapshot) if file.period < first_kept])
+    drop_files(site.table, [file for file in site.table.files() if file.period < first_kept])
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_compaction_gives_late_rows_no_less_time_and_the_others_no_more(site):
     site.run_until(6 * DAY)
     while compact_once(site.table):
         pass
-    assert [file.rows for file in list_files(site.table.snapshot)] == [8, 8]
+    assert [file.rows for file in site.table.files()] == [8, 8]
     for day, numbers in [(7, range(16)), (8, range(8, 16)), (12, range(8, 16)), (13, [])]:
         site.run_until(day * DAY)
         assert site.rows() == list(numbers)
@@ -290,7 +290,7 @@ def test_a_writer_and_a_compactor_that_missed_an_expiry_bring_nothing_back(site)
     site.add()
     compactor = Table(site.table.storage, site.table.spec)
     site.run_until(9 * DAY)
-    assert not replace_files(compactor, list_files(compactor.snapshot))
+    assert not replace_files(compactor, compactor.files())
     site.add()
     assert site.rows() == [1]
 

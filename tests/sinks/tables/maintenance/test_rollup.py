@@ -13,7 +13,7 @@ from rackpulse.sinks.tables.maintenance import reading, rollup
 from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.maintenance.rollup import is_rollup_due, roll_up, roll_up_skipped, roll_up_store
 from rackpulse.sinks.tables.schemas.catalogue import TABLES
-from rackpulse.sinks.tables.table import DataFile, list_files
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.views import files
 from rackpulse.sinks.views.create import connect_views
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
@@ -66,12 +66,9 @@ def test_sql_and_numpy_give_the_same_windows_for_every_family(store, monkeypatch
 def test_a_flush_commits_no_windows_and_a_rollup_writes_each_once(store):
     flush(store, *range(30))
     flush(store, *range(30, 60))
-    assert [len(list_files(table(store, name).snapshot)) for name in ("cpu", "cpu_1m", "cpu_1h")] == [2, 0, 0]
+    assert [len(table(store, name).files()) for name in ("cpu", "cpu_1m", "cpu_1h")] == [2, 0, 0]
     roll_up_store(store)
-    rows = [
-        [file.rows for file in list_files(table(store, name).snapshot)]
-        for name in ("cpu", "cpu_1m", "cpu_1h")
-    ]
+    rows = [[file.rows for file in table(store, name).files()] for name in ("cpu", "cpu_1m", "cpu_1h")]
     assert (rows, totals(store)) == ([[60], [1], [1]], [(60, 59)] * 2)
 
 
@@ -145,7 +142,7 @@ def test_a_long_queue_and_a_flush_over_many_days_are_rolled_up_whole(store, monk
     assert totals(store) == [(5, 41 * 86_400)] * 2
     roll_up_store(store)
     assert totals(store) == [(5, 41 * 86_400)] * 2
-    assert {file.period for file in list_files(table(store, "cpu_1h").snapshot)} == {
+    assert {file.period for file in table(store, "cpu_1h").files()} == {
         date(2026, 3, 1),
         date(2026, 4, 1),
     }
@@ -164,7 +161,7 @@ def test_compaction_leaves_pending_files_alone(store):
     raw = table(store, "cpu")
     assert next_merge(raw) == []
     with pytest.raises(ValueError, match="rolled up before"):
-        replace_files(raw, list_files(raw.snapshot))
+        replace_files(raw, raw.files())
 
 
 @pytest.mark.contains_errors
@@ -189,7 +186,7 @@ def test_a_damaged_file_costs_only_its_own_rows_and_only_until_it_is_restored(st
     bad.write_bytes(backup)
     for _ in range(2):
         damaged = table(store, name)
-        roll_up_skipped(damaged, list_files(damaged.snapshot))
+        roll_up_skipped(damaged, damaged.files())
         assert totals(store) == [(5, 4)] * 2
         assert maintain(Failures()) == []
 

@@ -8,7 +8,6 @@ import pytest
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.vacuum import UNUSED_FILE, Vacuum
 from rackpulse.sinks.tables.parquet import write_files
-from rackpulse.sinks.tables.table import list_files
 from tests.support.clocks import WrongClock
 from tests.support.programs import REPOSITORY
 from tests.support.tables import SPEC, append, compact_once, folder_of, numbered, open_table, stored
@@ -28,7 +27,7 @@ def fill(table, numbers):
 
 
 def live_files(table):
-    return {folder_of(table) / file.path for file in list_files(table.snapshot)}
+    return {folder_of(table) / file.path for file in table.files()}
 
 
 def test_a_file_goes_an_hour_after_it_was_last_in_use_whatever_its_date(table_folder, set_uptime):

@@ -1,5 +1,4 @@
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
-from rackpulse.sinks.tables.table import list_files
 from tests.support.samples import at, ingest, query, sample
 
 GAPS = "select node, since, ts, samples from gaps order by node, ts"
@@ -12,7 +11,7 @@ def test_each_hole_in_the_numbers_is_a_gap_whatever_the_flushes_and_compactions(
     expected = [("n1", None, at(3), 3), ("n1", at(5), at(9), 3), ("n1", at(10), at(12), 1)]
     assert query(store, GAPS) == expected
     table = store.open_tables()["receipts"]
-    assert replace_files(table, list_files(table.snapshot))
+    assert replace_files(table, table.files())
     assert query(store, GAPS) == expected
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from rackpulse.model import DiskReading, MigReading, SensorReading
-from rackpulse.sinks.tables.table import list_files
 from tests.support.samples import at, ingest, query, sample
 from tests.support.tables import compact_all
 
@@ -16,7 +15,7 @@ def test_a_window_is_one_row_with_late_data_included(store, compacted):
     ingest(store, card(5, 3, 600, 0x80, 55))  # The clock was stepped back.
     if compacted:
         compact_all(store, "gpu_1m")
-        assert [file.rows for file in list_files(store.open_tables()["gpu_1m"].snapshot)] == [2]
+        assert [file.rows for file in store.open_tables()["gpu_1m"].files()] == [2]
     columns = "ts, samples, power_w, power_w_max, held_back, pcie_replays, pcie_replays_total"
     assert query(store, f"select {columns} from gpu_1m order by ts") == [
         (at(0), 3, 300, 600, "power cap", 5, 52),
