@@ -26,15 +26,15 @@ from rackpulse.sinks.storage.location import read_location
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.damage import check_table
 from rackpulse.sinks.tables.delta_log import LOG_FOLDER, TORN_FOLDER
+from rackpulse.sinks.tables.maintenance.retention import TIERS
 from rackpulse.sinks.tables.maintenance.retention_record import DEFAULT_DAYS, read_record
-from rackpulse.sinks.tables.schemas.catalogue import LOGS, RECEIPTS, SAMPLE_TABLES, TABLES
+from rackpulse.sinks.tables.schemas.catalogue import RECEIPTS, TABLES
 from rackpulse.sinks.views.create import opened_views
 from rackpulse.system.addresses import StoreAddress
 from rackpulse.system.errors import RackpulseError, repeated_after_damage
 
 _MIN_FREE_BYTES = 1_000_000_000
 _TIERS = ("raw", "minutes", "hours", "logs", "other")
-_RAW_TABLES = {tables.raw.name for tables in SAMPLE_TABLES}
 _STATE_PREFIXES = ("checkpoints", "cluster-rules")
 _SET_ASIDE = re.compile(rf"tables/\w+/{TORN_FOLDER}/[^/]+|.*\.damaged\Z")
 _IS_RECENT = "ts BETWEEN $since AND $until"
@@ -196,11 +196,9 @@ def _size_figures(store: Store, now: datetime) -> Iterator[StatusFigure]:
 
 def _tier(folder_name: str) -> str:
     """The retention tier that a folder's size is counted in."""
-    if folder_name in _RAW_TABLES:
-        return "raw"
-    if folder_name == LOGS.name:
-        return "logs"
-    return {"_1m": "minutes", "_1h": "hours"}.get(folder_name[-3:], "other")
+    if setting := TIERS.get(folder_name):
+        return setting.removeprefix("keep_").removesuffix("_days")
+    return "hours" if folder_name.endswith("_1h") else "other"
 
 
 def _task_figures(storage: Storage, now: datetime) -> Iterator[StatusFigure]:

@@ -21,11 +21,12 @@ from rackpulse.sinks.tables.schemas.catalogue import ALERTS
 
 
 def firing_alerts(history: StoredHistory) -> list[Revision]:
-    """The latest revision of each stored alert that is not resolved."""
+    """The latest revision of each alert that the view `alerts` shows as firing."""
     query = f"""WITH revisions AS NOT MATERIALIZED (FROM {history.all_rows(ALERTS)})
         SELECT DISTINCT ON (id) *, NOT bool_and(silenced) OVER (PARTITION BY id) AS was_published
-        FROM revisions WHERE id NOT IN (SELECT id FROM revisions WHERE state = 'resolved')
-        ORDER BY id, revision DESC"""
+        FROM revisions WHERE id IN (
+            SELECT id FROM revisions GROUP BY id HAVING arg_max(state, (revision, updated_at)) = 'firing'
+        ) ORDER BY id, revision DESC, updated_at DESC"""
     return [Revision(from_row(row), row["was_published"]) for row in select(history.connection, query)]
 
 

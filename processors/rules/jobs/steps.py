@@ -135,13 +135,14 @@ def _total(columns: Collection[str]) -> str:
     return " + ".join(f"coalesce(sum({name}::DOUBLE), 0)" for name in columns)
 
 
+_IS_NARROW = "pcie_width < pcie_width_top AND pcie_gen_top IS DISTINCT FROM 1"  # As `pcie.is_narrow`.
 _CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(device),
     coalesce(bool_or(state = 'lost'), false),
     avg(util_pct), min(util_pct), avg(mem_util_pct), avg(sm_active_pct),
     coalesce(avg(mean_power_w), avg(power_w)), min(power_limit_w),
     avg(sm_clock_mhz), max(sm_clock_top_mhz), max(mem_total_bytes), coalesce(bit_or(held_back_bits), 0),
     max(temp_c), avg(greatest(nvlink_tx_mbps, nvlink_rx_mbps)), {_total(NVLINK_ERRORS)},
-    {_total(["pcie_replays"])}, coalesce(bool_and(pcie_width < pcie_width_top), false),
+    {_total(["pcie_replays"])}, coalesce(bool_and({_IS_NARROW}), false),
     coalesce(bool_or(processes > 0), false)"""
 _PORTS = f"""kind, node, device, port, coalesce(bool_and(state IN {UP_STATES}), true),
     min(rate_gbps), avg(greatest(tx_mbps, rx_mbps)), {_total(LINK_ERRORS)}"""

@@ -226,6 +226,16 @@ def test_sizes_are_those_that_find_gives(store, free_bytes):
     minutes = found(*store.folder.glob("tables/*_1m"))
     assert figure(report, "store_bytes", "minutes") == (sum(minutes), "ok")
     assert figure(report, "store_files", "minutes") == (len(minutes), "ok")
+    raw = (
+        "cpu",
+        "gpu",
+        "nic",
+        "job_usage",
+        "slow",
+        "pending_jobs",
+    )  # As docs/concepts/retention.md lists them.
+    in_raw = found(*(store.folder / "tables" / name for name in raw))
+    assert figure(report, "store_bytes", "raw") == (sum(in_raw), "ok")
     whole = sum(one.value for one in report.figures if one.measure.name == "store_bytes")
     assert whole == sum(found(store.folder / "tables", store.folder / "checkpoints"))
     assert figure(report, "store_free_bytes") == (999_000_000, "bad")

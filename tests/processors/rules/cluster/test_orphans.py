@@ -1,13 +1,15 @@
 import shutil
 
 import pyarrow as pa
+import pytest
+from msgspec.structs import replace
 
 from rackpulse.config.alerts import SilenceSettings
 from rackpulse.sinks.tables.parquet import write_files
 from rackpulse.sinks.tables.schemas.alerts import to_row
 from rackpulse.sinks.tables.schemas.catalogue import ALERTS
-from tests.support.samples import query, sample
-from tests.support.stored_alerts import firing
+from tests.support.samples import at, query, sample
+from tests.support.stored_alerts import firing, resolved, store_alerts
 
 WEEK_S = 7 * 86_400
 
@@ -99,3 +101,13 @@ def test_an_alert_of_a_rule_that_no_longer_exists_is_closed(site):
     rows = pa.Table.from_pylist([row], ALERTS.schema)
     table.commit(write_files(table.storage, ALERTS, rows), {})
     assert closed(site.run([10, 70], "n1")) == [("a_former_rule", "its rule lost track of it")]
+
+
+@pytest.mark.parametrize("revision", [2, 3])
+def test_an_alert_that_its_rule_revised_after_it_was_closed_is_closed_again(site, revision):
+    """As when a node returns to a partition that still has its episode, and then moves once more."""
+    first = firing("old", "a_former_rule")
+    store_alerts(site.store, first, resolved(first, 1), replace(first, revision=revision, updated_at=at(2)))
+    assert query(site.store, "select state from alerts") == [("firing",)]
+    site.run([10, 70, 130], "n1")
+    assert query(site.store, "select revision, state from alerts") == [(revision + 1, "resolved")]

@@ -34,3 +34,11 @@ def test_a_job_is_suspended_while_slurm_says_so_and_it_uses_no_cpu(store, cores,
     ingest(store, *map(tick, range(40)))
     steps = read_steps(StoredHistory(store), microseconds(at(0)), microseconds(at(40)))
     assert [step.jobs[0].is_suspended for step in steps] == expected
+
+
+@pytest.mark.parametrize(("top_generation", "expected"), [(5, True), (None, True), (1, False)])
+def test_the_placeholder_link_of_a_superchip_is_not_narrow(store, top_generation, expected):
+    link = {"pcie_width": 1, "pcie_width_top": 16, "pcie_gen_top": top_generation}
+    ingest(store, sample(0, gpu={"job_id": "7", **link}))
+    [step] = read_steps(StoredHistory(store), microseconds(at(0)), microseconds(at(10)))
+    assert step.jobs[0].cards[0].is_narrow == expected
