@@ -23,6 +23,13 @@ SQL_TYPES = {
 _READING_ENGINE_LIFETIME_S = 60
 
 
+def parse_schema(columns: str) -> pa.Schema:
+    """Build a schema from words such as `ts:datetime node code:int`. A name without a type is text."""
+    types = {kind.__name__: arrow_type for kind, arrow_type in ARROW_TYPES.items()}
+    words = (word.partition(":") for word in columns.split())
+    return pa.schema({name: types[kind or "str"] for name, _, kind in words})
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -9,11 +9,17 @@ from rackpulse.processors.ingest.checkpoints import Checkpoint
 from rackpulse.processors.ingest.committing import Flush
 from rackpulse.processors.ingest.flush_policy import FlushPolicy
 from rackpulse.processors.ingest.pipeline import Pipeline
-from rackpulse.processors.publishing import publish_queue
 from rackpulse.processors.rules.node.engine import NodeRules
 from rackpulse.processors.rules.responses import Responses
 from rackpulse.sinks.storage.store import Store
-from rackpulse.stream.interface import Assignment, Outgoing, Partition, Stream, StreamUnavailableError
+from rackpulse.stream.interface import (
+    Assignment,
+    Outgoing,
+    Partition,
+    Stream,
+    StreamUnavailableError,
+    publish_queue,
+)
 from rackpulse.system.errors import RackpulseError
 from rackpulse.system.logs import log
 from rackpulse.system.worker import WorkerThread

@@ -8,6 +8,7 @@ gets the same figures, from minutes and from hours, and the correction outlasts 
 import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -110,4 +111,5 @@ class CorrectionWriter:
         if not table.commit(files, counts):
             return None
         self._commits |= counts
-        return [data_file(table.storage, table.spec, one.path, one.size, 0, one.stats) for one in files]
+        describe = partial(data_file, table.storage, table.spec)
+        return [describe(one.path, one.size, one.modification_time, one.stats) for one in files]

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from rackpulse.system.errors import RackpulseError
 
+_MESSAGES_AT_ONCE = 200
+
 
 class StreamUnavailableError(RackpulseError):
     """The stream cannot be reached now. Trying again is safe."""
@@ -74,3 +76,10 @@ class Stream(Protocol):
 
     async def read_dead_letters(self, offsets: Mapping[str, int]) -> FeedBatch:
         """Return the next dead letters from any processor. Without offsets, start at the oldest."""
+
+
+async def publish_queue(stream: Stream, queue: list[Outgoing]) -> None:
+    """Remove each message from `queue` only once the stream has it, so that an error loses none."""
+    while batch := queue[:_MESSAGES_AT_ONCE]:
+        await stream.publish(batch)
+        del queue[: len(batch)]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -49,19 +50,15 @@ class Duties(NamedTuple):
     """Runs only while no other notify serves the store. Its argument returns the alerts that are firing."""
 
 
+@dataclass
 class _Notifier:
-    def __init__(
-        self,
-        storage: Storage,
-        heartbeat: Heartbeat,
-        feed: Feed,
-        outbox: Outbox,
-        workers: dict[str, DeliveryWorker],
-    ) -> None:
-        self._storage = storage
-        self._heartbeat, self._feed, self._outbox, self._workers = heartbeat, feed, outbox, workers
-        self._warnings = Warnings()
-        self._actions = Actions()
+    _storage: Storage
+    _heartbeat: Heartbeat
+    _feed: Feed
+    _outbox: Outbox
+    _workers: dict[str, DeliveryWorker]
+    _warnings: Warnings = field(default_factory=Warnings)
+    _actions: Actions = field(default_factory=Actions)
 
     async def run(self, stop: asyncio.Event, copy: OutboxCopy | None, duties: Duties) -> None:
         """Run until `stop` is set, or until another notify or another copy of the store has taken over."""
@@ -174,7 +171,15 @@ async def deliver_alerts(
     warnings = Warnings()
     while True:
         try:
-            if await _wait_until_in_service(data, heartbeat, stop):
+            if await asyncio.to_thread(stands_by, data):
+                warnings.warn(
+                    "copy",
+                    f"Waiting: {data} is a copy of the store, and delivers nothing "
+                    "until a processor on it takes the original's place",
+                )
+                heartbeat.beat()
+                await wait_for_event(stop, POLL_S if isinstance(data, Path) else SAVE_EVERY_S)
+            else:
                 await _deliver(data, duties, heartbeat, feed, stop)
         except BucketUnavailableError as error:
             warnings.warn("bucket", f"Waiting: {error}")
@@ -200,18 +205,3 @@ async def _deliver(
             for name, receiver in duties.receivers.items()
         }
         await _Notifier(storage, heartbeat, feed, outbox, workers).run(stop, copy, duties)
-
-
-async def _wait_until_in_service(data: StoreAddress, heartbeat: Heartbeat, stop: asyncio.Event) -> bool:
-    """Wait while the store is on standby. Return False if `stop` is set first."""
-    warnings = Warnings()
-    while await asyncio.to_thread(stands_by, data):
-        warnings.warn(
-            "copy",
-            f"Waiting: {data} is a copy of the store, and delivers nothing "
-            "until a processor on it takes the original's place",
-        )
-        heartbeat.beat()
-        if await wait_for_event(stop, POLL_S if isinstance(data, Path) else SAVE_EVERY_S):
-            return False
-    return True

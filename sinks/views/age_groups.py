@@ -22,6 +22,8 @@ _REMOTE_HOURLY_AGES_H = tuple(24 * days for days in (2, 8, 35, 91, 365))
 _FEW_REMOTE_BYTES = 16 * 2**20
 FEW_FILES = 16
 """Opening this many files takes about as long as binding another scan."""
+_Bounded = list[tuple[int, int, DataFile]]
+"""Files, each after its `bounds_us`."""
 
 
 class AgeGroup(NamedTuple):
@@ -38,16 +40,16 @@ def group_by_age(
 
     Ages count from the newest row, unless that is in the future, so a store that has ended is grouped too.
     """
-    rest = [file for file in files if file.span_us]
-    newest_us = min(max((file.bounds_us[1] for file in rest), default=0), wall_clock_us())
+    rest = [(*file.bounds_us, file) for file in files if file.span_us]
+    newest_us = min(max((last for _, last, _ in rest), default=0), wall_clock_us())
     groups = []
     remote_ages_h = _REMOTE_HOURLY_AGES_H if is_hourly else _REMOTE_AGES_H
     for age_h in remote_ages_h if is_remote else _AGES_H:
         since_us = newest_us - age_h * HOUR_US
-        older = [file for file in rest if file.bounds_us[1] < since_us]
+        older = [one for one in rest if one[1] < since_us]
         if _are_few(older, is_remote):
             break
-        groups.append([file for file in rest if file.bounds_us[1] >= since_us])
+        groups.append([one for one in rest if one[1] >= since_us])
         rest = older
         if is_remote and len(groups) > 1 and _are_few(joined := groups[-2] + groups[-1], is_remote):
             groups[-2:] = [joined]
@@ -57,9 +59,9 @@ def group_by_age(
     return bounded + _unbounded([file for file in files if not file.span_us])
 
 
-def _are_few(group: Sequence[DataFile], is_remote: bool) -> bool:
+def _are_few(group: _Bounded, is_remote: bool) -> bool:
     """Whether the files are too few to be worth a scan of their own."""
-    is_large = is_remote and sum(file.size_bytes for file in group) > _FEW_REMOTE_BYTES
+    is_large = is_remote and sum(file.size_bytes for *_, file in group) > _FEW_REMOTE_BYTES
     return len(group) <= FEW_FILES and not is_large
 
 
@@ -69,9 +71,9 @@ def read_groups(groups: Sequence[AgeGroup], columns: str) -> str:
     return f"({' UNION ALL '.join(scans)})" if scans else ""
 
 
-def _bounded(group: Sequence[DataFile]) -> AgeGroup:
-    firsts_us, lasts_us = zip(*(file.bounds_us for file in group), strict=True)
-    return AgeGroup(listing(group), between_sql(min(firsts_us), max(lasts_us)))
+def _bounded(group: _Bounded) -> AgeGroup:
+    firsts_us, lasts_us, files = zip(*group, strict=True)
+    return AgeGroup(listing(files), between_sql(min(firsts_us), max(lasts_us)))
 
 
 def _unbounded(files: Sequence[DataFile]) -> list[AgeGroup]:

@@ -5,11 +5,10 @@ import time
 from contextlib import suppress
 
 from rackpulse.model.timestamps import wall_clock_us
-from rackpulse.processors.publishing import publish_queue
 from rackpulse.processors.rules.cluster.rounds import Rounds
 from rackpulse.processors.rules.reloading import Reloader
 from rackpulse.sinks.storage.store import Store
-from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError
+from rackpulse.stream.interface import Outgoing, Stream, StreamUnavailableError, publish_queue
 from rackpulse.system.logs import Warnings
 from rackpulse.system.worker import WorkerThread
 

@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from datetime import date
 
-import numpy as np
 import pyarrow as pa
 
-from rackpulse.sinks.tables.arrays import to_codes, to_numpy
 from rackpulse.sinks.tables.file_names import arrival_of, new_name
-from rackpulse.sinks.tables.maintenance.parts import merge_parts
+from rackpulse.sinks.tables.maintenance.parts import compacted
 from rackpulse.sinks.tables.maintenance.reading import read_in_order
 from rackpulse.sinks.tables.parquet import TIGHT, FileWriter
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
@@ -113,18 +111,6 @@ def by_period(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
 def merges_wholly(schema: pa.Schema, spec: TableSpec) -> bool:
     """Whether merging leaves one part for each window and key. A newer release's columns can prevent it."""
     return bool(spec.window_s) and can_merge(schema) and key_names(schema) <= key_names(spec.schema)
-
-
-def compacted(rows: pa.Table, spec: TableSpec) -> pa.Table:
-    """Merge the parts of each window in sorted rows, or drop all but each key's latest revision."""
-    if spec.window_s:
-        return merge_parts(rows, spec.order)
-    if not spec.revised:
-        return rows
-    starts = np.flatnonzero(np.append(True, np.diff(to_codes(rows[spec.revised]))))
-    revisions = to_numpy(rows["revision"])
-    latest = np.repeat(np.maximum.reduceat(revisions, starts), np.diff(starts, append=rows.num_rows))
-    return rows.filter(revisions == latest)
 
 
 def _up_to_full(files: list[DataFile]) -> list[DataFile]:

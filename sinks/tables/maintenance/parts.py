@@ -14,6 +14,7 @@ from rackpulse.model.metrics import INT64_MAX
 from rackpulse.sinks.engine import TIMESTAMP
 from rackpulse.sinks.tables.arrays import Mask, known_in, to_arrow, to_codes, to_numpy, to_ranks, whole
 from rackpulse.sinks.tables.maintenance.ordering import sorted_rows
+from rackpulse.sinks.tables.schemas.catalogue import TableSpec
 from rackpulse.sinks.tables.schemas.windows import can_merge, key_names
 
 _Parts = Iterator[tuple[str, pa.Array]]
@@ -54,6 +55,10 @@ class _Groups:
             return to_arrow(self.starts + self.sizes - 1)
         rows = np.maximum.reduceat(np.where(known, np.arange(len(known)), -1), self.starts)
         return to_arrow(rows, rows >= 0)
+
+    def is_greatest(self, values: NDArray[Any]) -> Mask:
+        """Whether each row has the greatest value of its group."""
+        return np.asarray(values == np.repeat(np.maximum.reduceat(values, self.starts), self.sizes))
 
     def _any(self, known: Mask | None) -> Mask | None:
         return None if known is None else np.logical_or.reduceat(known, self.starts)
@@ -115,6 +120,15 @@ def _aggregates(rows: dict[str, pa.Array], names: Container[str], groups: _Group
                 yield from summarise(name)
 
 
+def compacted(rows: pa.Table, spec: TableSpec) -> pa.Table:
+    """Merge the parts of each window in sorted rows, or drop all but each key's latest revision."""
+    if spec.window_s:
+        return merge_parts(rows, spec.order)
+    if spec.revised:
+        return rows.filter(_Groups(rows.select([spec.revised])).is_greatest(to_numpy(rows["revision"])))
+    return rows
+
+
 def merge_parts(parts: pa.Table, order: Sequence[str]) -> pa.Table:
     """Return one part for each window and key, sorted. Parts with an unknown operation are only sorted."""
     unordered_keys = key_names(parts.schema)
@@ -133,7 +147,6 @@ def _merged(parts: pa.Table, name: str, groups: _Groups) -> pa.Array:
     if operation == "sum":
         return groups.sum(to_numpy(column), known_in(column))
     if operation == "last":
-        seen_us = to_numpy(parts[f"{figure}__at"], null_as=-1)
-        is_latest = seen_us == np.repeat(np.maximum.reduceat(seen_us, groups.starts), groups.sizes)
+        is_latest = groups.is_greatest(to_numpy(parts[f"{figure}__at"], null_as=-1))
         return column.take(groups.last_rows(is_latest))
     return groups.extreme("min" if operation == "min" else "max", column)

@@ -20,12 +20,11 @@ from rackpulse.sinks.tables.maintenance.compaction import (
     FULL_ROWS,
     MAX_INPUTS,
     by_period,
-    compacted,
     last_arrival,
     merged_file,
     merges_wholly,
 )
-from rackpulse.sinks.tables.maintenance.parts import in_windows, merge_parts, parts_of_rows
+from rackpulse.sinks.tables.maintenance.parts import compacted, in_windows, merge_parts, parts_of_rows
 from rackpulse.sinks.tables.maintenance.reading import BadFileError, read_in_order
 from rackpulse.sinks.tables.maintenance.redo import WindowsCommit
 from rackpulse.sinks.tables.parquet import MEDIUM, QUICK, FileWriter

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rackpulse.model.catalogue import FAMILIES, Family
 from rackpulse.model.metrics import Counter
-from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP
+from rackpulse.sinks.engine import ARROW_TYPES, TIMESTAMP, parse_schema
 from rackpulse.sinks.tables.schemas import checks as check_table
 from rackpulse.sinks.tables.schemas import receipts, usage
 from rackpulse.sinks.tables.schemas.jobs import RECORD_SCHEMA, SUMMARY_SCHEMA
@@ -69,10 +69,6 @@ def _sample_tables(name: str, *families: Family) -> SampleTables:
     return SampleTables(families, raw, minutes, hours)
 
 
-def _columns(**types: pa.DataType) -> pa.Schema:
-    return pa.schema({"ts": TIMESTAMP, "node": pa.string()} | types | {"origin": pa.string()})
-
-
 # Each table costs one commit in every flush, so the slow families share their tables.
 SAMPLE_TABLES = [
     *(_sample_tables(family.name, family) for family in FAMILIES if not family.is_slow),
@@ -82,31 +78,23 @@ TABLES_OF = {family: tables for tables in SAMPLE_TABLES for family in tables.fam
 
 EVENTS = TableSpec(
     "events",
-    _columns(
-        **dict.fromkeys(["device", "kind"], pa.string()),
-        code=pa.int64(),
-        **dict.fromkeys(["message", "meaning", "cause", "action", "uuid", "pci"], pa.string()),
-        pid=pa.int64(),
-        **dict.fromkeys(["process", "witness", "id"], pa.string()),
-    ),
+    parse_schema("""ts:datetime node device kind code:int message meaning cause action uuid pci pid:int
+        process witness id origin"""),
     order=("node", "ts"),
     period="month",
 )
-LOGS = TableSpec("logs", _columns(log=pa.string(), line=pa.string()), order=("node", "log", "ts"))
+LOGS = TableSpec("logs", parse_schema("ts:datetime node log line origin"), order=("node", "log", "ts"))
 INVENTORY = TableSpec(
-    "inventories", _columns(revision=pa.int64(), document=pa.string()), order=("node", "ts"), period="month"
+    "inventories",
+    parse_schema("ts:datetime node revision:int document origin"),
+    order=("node", "ts"),
+    period="month",
 )
 ALERTS = TableSpec(
     "alerts",
-    pa.schema(
-        {"id": pa.string(), "revision": pa.int64()}
-        | dict.fromkeys(["rule", "severity", "state", "node", "device", "job_id"], pa.string())
-        | dict.fromkeys(["started_at", "resolved_at"], TIMESTAMP)
-        | dict.fromkeys(["summary", "action", "evidence", "origin"], pa.string())
-        | {"updated_at": TIMESTAMP, "jobs": pa.string(), "silenced": pa.bool_()}
-        | {"silenced_by": pa.string(), "silenced_until": TIMESTAMP, "silence_reason": pa.string()}
-        | {"acked_by": pa.string(), "acked_at": TIMESTAMP, "ack_reason": pa.string()}
-    ),
+    parse_schema("""id revision:int rule severity state node device job_id started_at:datetime
+        resolved_at:datetime summary action evidence origin updated_at:datetime jobs silenced:bool silenced_by
+        silenced_until:datetime silence_reason acked_by acked_at:datetime ack_reason"""),
     order=("id", "revision"),
     time_column="started_at",
     period="month",
@@ -122,47 +110,31 @@ CHECKS = TableSpec("checks", check_table.SCHEMA, ("check_id", "position"), perio
 RECEIPTS = TableSpec("receipts", receipts.SCHEMA, ("run",), period="month", revised="run")
 ACTIONS = TableSpec(
     "actions",
-    pa.schema(
-        {"number": pa.int64(), "ts": TIMESTAMP}
-        | dict.fromkeys(["kind", "author", "reason", "node", "nodes", "rules"], pa.string())
-        | {"until": TIMESTAMP, "alert_ids": pa.string(), "refers_to": pa.int64()}
-        | {"is_automatic": pa.bool_(), "origin": pa.string()}
-    ),
+    parse_schema("""number:int ts:datetime kind author reason node nodes rules until:datetime alert_ids
+        refers_to:int is_automatic:bool origin"""),
     order=("number",),
     period="month",
 )
 NODE_STATES = TableSpec(
     "node_states",
-    _columns(
-        **dict.fromkeys(["state", "scheduler_state", "reason", "reason_by"], pa.string()),
-        reason_at=TIMESTAMP,
-        may_have_returned=pa.bool_(),
-    ),
+    parse_schema("""ts:datetime node state scheduler_state reason reason_by reason_at:datetime
+        may_have_returned:bool origin"""),
     order=("node", "ts"),
     period="month",
 )
 PENDING_JOBS = TableSpec(
     "pending_jobs",
-    _columns(
-        **dict.fromkeys(["listed_at", "submitted_at"], TIMESTAMP),
-        **dict.fromkeys(["job_id", "name", "user", "account", "partition", "qos", "reason"], pa.string()),
-        **dict.fromkeys(["nodes", "cores", "gpus", "time_limit_s"], pa.int64()),
-        is_waiting=pa.bool_(),
-    ),
+    parse_schema("""ts:datetime node listed_at:datetime submitted_at:datetime job_id name user account
+        partition qos reason nodes:int cores:int gpus:int time_limit_s:int is_waiting:bool origin"""),
     order=("ts",),
 )
 NODE_DEVICES = TableSpec(
     "node_devices",
-    pa.schema(
-        {"ts": TIMESTAMP}
-        | dict.fromkeys(["node", "origin__last", "uuid", "device"], pa.string())
-        | dict.fromkeys(["port", "cores__max", "mem_total_bytes__max"], pa.int64())
-        | dict.fromkeys(["ts__min", "ts__max"], TIMESTAMP)
-    ),
+    parse_schema("""ts:datetime node origin__last uuid device port:int cores__max:int mem_total_bytes__max:int
+        ts__min:datetime ts__max:datetime"""),
     order=("node",),
     period="month",
 )
-
 TABLES = [
     *(spec for tables in SAMPLE_TABLES for spec in (tables.raw, tables.minutes, tables.hours)),
     EVENTS,

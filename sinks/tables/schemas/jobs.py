@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rackpulse.model.jobs.cpu_time import CPU_TIME_SLACK_S, MAX_CPU_SHARE
 from rackpulse.model.jobs.metrics import JOB_METRICS
-from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, from_json_sql, identifier
+from rackpulse.sinks.engine import ARROW_TYPES, SQL_TYPES, from_json_sql, identifier, parse_schema
 
 
 class Field(NamedTuple):
@@ -109,19 +109,10 @@ SUMMARY_SCHEMA = pa.schema(
 run's allocations as `NODE/CGROUP_ID`, which tells readers the run of each row of the usage rollup. Older
 summaries lack it.
 """
-RECORD_SCHEMA = pa.schema(
-    {
-        name: ARROW_TYPES[kind]
-        for kind, names in [
-            (datetime, "ts started_at submitted_at ended_at"),
-            (str, "node job_id state alias name user account partition qos exit_code node_list origin"),
-            (int, "run nodes cores gpus mem_limit_bytes time_limit_s mem_peak_bytes suspended_s"),
-            (float, "cpu_time_s"),
-            (str, "logged_gpus pod workload"),
-        ]
-        for name in names.split()
-    }
-)
+RECORD_SCHEMA = parse_schema("""ts:datetime started_at:datetime submitted_at:datetime ended_at:datetime
+    node job_id state alias name user account partition qos exit_code node_list origin
+    run:int nodes:int cores:int gpus:int mem_limit_bytes:int time_limit_s:int mem_peak_bytes:int
+    suspended_s:int cpu_time_s:float logged_gpus pod workload""")
 _IS_IMPOSSIBLE = (
     f"basis = 'accounting' AND cpu_time_s > cores * (elapsed_s + {CPU_TIME_SLACK_S}) * {MAX_CPU_SHARE}"
 )

@@ -6,18 +6,12 @@ sent last, even if its clock is wrong.
 
 from typing import Any
 
-import pyarrow as pa
-
 from rackpulse.model.packed import PackedSamples
 from rackpulse.model.timestamps import wall_clock_us
-from rackpulse.sinks.engine import TIMESTAMP
+from rackpulse.sinks.engine import parse_schema
 
-SCHEMA = pa.schema(
-    {"ts": TIMESTAMP, "last_ts": TIMESTAMP}
-    | dict.fromkeys(["node", "spool_id", "run"], pa.string())
-    | dict.fromkeys(["first_sequence", "revision"], pa.int64())
-    | {"boot_id": pa.string(), "received_at": TIMESTAMP}
-)
+SCHEMA = parse_schema("""ts:datetime last_ts:datetime node spool_id run first_sequence:int revision:int
+    boot_id received_at:datetime""")
 """One row for each unbroken run of numbers. `revision` is its last, which arrived at `received_at`."""
 
 
