@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import fcntl
 import os
 import shutil
 import socket
@@ -37,14 +38,21 @@ def resolve_jars() -> Path:
     """The folder with the broker's jars, which Maven fills on first use."""
     jars = CACHE / f"kafka-{VERSION}"
     if not jars.is_dir():
-        print(f"Fetching Kafka {VERSION} into {jars}", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            Path(scratch, "pom.xml").write_text(_POM)
-            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-            subprocess.run(["mvn", "-B", "-q", goal, "-DoutputDirectory=jars"], cwd=scratch, check=True)
-            Path(scratch, "jars").rename(jars)
+        with (CACHE / "kafka.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Several tests may start their brokers at once.
+            if not jars.is_dir():
+                _fetch(jars)
     return jars
+
+
+def _fetch(jars: Path) -> None:
+    print(f"Fetching Kafka {VERSION} into {jars}", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        Path(scratch, "pom.xml").write_text(_POM)
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+        subprocess.run(["mvn", "-B", "-q", goal, "-DoutputDirectory=jars"], cwd=scratch, check=True)
+        Path(scratch, "jars").rename(jars)
 
 
 def java_command(main_class: str, *arguments: str, more_options: Sequence[str] = ()) -> list[str]:
