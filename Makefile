@@ -20,10 +20,11 @@ s3: .venv/.runtime  ## a local S3 server on 127.0.0.1:8333, in the foreground; n
 test: .venv/.dev  ## the quick tests; they need no root, Java or Chromium
 	$(PYTEST) --numprocesses 3 -m 'not slow and not long' $(ARGS)
 
+# More workers than cores, since many of these tests mostly wait.
 test-all: .venv/.dev  ## also those with real services, browsers and whole programs; about 25 minutes
-	$(PYTEST) --numprocesses 4 -m 'not long' $(ARGS)
+	$(PYTEST) --numprocesses 5 -m 'not long' $(ARGS)
 
-test-long: .venv/.dev  ## repetitions, further seeds, slow variants, and the tests of the benchmarks
+test-long: .venv/.dev  ## what CI has no time for: deeper fuzz and property tests, a rehearsal and one benchmark
 	$(PYTEST) --numprocesses 3 -m long $(ARGS)
 
 test-spark: .venv/.dev  ## the manual's example for Spark; it installs Spark, and needs Java

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -26,10 +27,19 @@ from tools.local_s3 import BUCKET, S3Server
 CAPTURES = Path(__file__).parents[2] / "shared" / "samples"
 MAIN_MODULE = sys.modules["__main__"]
 SLOW_FIXTURES = {"_broker", "_s3", "_slurm", "network", "page", "programs"}
+# Tests with the same one of these run in one worker. They share a costly set-up or, on a `fabric`, would
+# disturb each other's measurements. Groups start first, so the short tests are left to fill the end of a run.
+GROUPING_FIXTURES = {"_broker", "_slurm", "explored_dashboard", "fabric", "select", "wheel"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite tests/end_to_end/golden.txt")
+
+
+def pytest_configure():
+    # In each program that imports NumPy, idle BLAS threads would spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # Python's default has a worker search its large heap for cycles too often.
 
 
 def captured(name):
@@ -198,15 +208,13 @@ def nvml(_nvml_builds, tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need a service as slow, and run those that share one in the same worker."""
+    """Mark the tests that need a service as slow, and group those that belong in one worker."""
     # The rehearsal takes minutes, so it starts early.
     items.sort(key=lambda item: "rehearsal/test_run" not in item.nodeid)
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-        if shared := {"_broker", "_slurm", "explored_dashboard", "select", "wheel"}.intersection(
-            item.fixturenames
-        ):
+        if shared := GROUPING_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 

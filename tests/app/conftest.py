@@ -1,4 +1,3 @@
-import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -6,7 +5,7 @@ import streamlit as st
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.explored import explored_store
-from tests.support.programs import Programs, require
+from tests.support.programs import Programs, find_chromium
 from tools.local_kafka import free_port
 
 CHROMIUM_FLAGS = [
@@ -19,9 +18,9 @@ CHROMIUM_FLAGS = [
 
 @pytest.fixture
 def page():
-    require("chromium")
+    chromium = find_chromium()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
         expect.set_options(timeout=60_000)
         # The window is tall enough to hold any page. Drawing it at a quarter of its size saves much time.
         yield browser.new_page(

@@ -4,7 +4,8 @@ from tests.chaos import faults
 from tests.chaos.run import run
 from tests.support.programs import require
 
-pytestmark = pytest.mark.slow
+# Each starts a broker and five programs, so they take turns.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chaos")]
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ def install(folder, *arguments):
     if not folder.exists():
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    subprocess.run([*pip, "install", "-q", *arguments], check=True)
+    subprocess.run([*pip, "install", "-q", "--no-compile", *arguments], check=True)
     return folder / "bin/rackpulse"
 
 

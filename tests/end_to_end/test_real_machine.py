@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -23,9 +24,10 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def busy_core(programs):
+def busy_core():
     """Keeps one core busy, and gives the kernel's mean of busy cores between two whole seconds."""
-    programs.start(sys.executable, "-c", "while True: pass")
+    # It yields to other tests. That needs it in their session, as the kernel shares out CPU time by session.
+    burner = subprocess.Popen(["nice", "-n", "19", sys.executable, "-c", "while True: pass"])
     busy_s, done = {}, threading.Event()
 
     def watch():
@@ -37,6 +39,8 @@ def busy_core(programs):
     threading.Thread(target=watch).start()
     yield lambda first, last: (busy_s[last] - busy_s[first]) / (last - first)
     done.set()
+    burner.kill()
+    burner.wait()
 
 
 def wait_for_sample_after(data, node, moment_s):

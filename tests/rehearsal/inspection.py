@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import stat
 
 import httpx
@@ -10,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.rehearsal.site import STATUS_PORT
 from tests.support.pages import expect_texts
+from tests.support.programs import find_chromium
 
 _STALE_S = 30
 """And two ticks, as in docs/reference/status.md."""
@@ -64,7 +64,7 @@ def inspect_dashboard(site):
     site.audit.expect_none("pages that failed", [])
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=quiet)
         expect.set_options(timeout=site.timeout_s * 1000)
         page = browser.new_page(viewport={"width": 1400, "height": 3000})
         page.set_default_timeout(site.timeout_s * 1000)

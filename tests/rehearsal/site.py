@@ -18,7 +18,7 @@ from tests.rehearsal.services import Clock, Service
 from tests.rehearsal.topics import Topics
 from tests.rehearsal.truth import Cause, Truth
 from tests.support.nvml import compile_stand_in
-from tests.support.programs import RACKPULSE, require
+from tests.support.programs import RACKPULSE, find_chromium, require
 from tests.support.receivers import Hook
 from tests.support.samples import query
 from tests.support.slurm import Slurm
@@ -67,7 +67,8 @@ class Site(ExitStack):
 
     def open(self):
         """All that is there before rackpulse: the machines, Slurm and a receiver of alerts."""
-        require("java", "mvn", "chromium")
+        require("java", "mvn")
+        find_chromium()
         local_kafka.resolve_jars()
         (self.folder / "logs").mkdir()
         compile_stand_in(self.folder, "NEW")

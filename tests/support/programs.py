@@ -28,13 +28,22 @@ def require(*names):
             unavailable(f"the program {name} is not installed")
 
 
+def find_chromium():
+    """Prefer the build without a user interface, which starts in a fraction of the time."""
+    path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    return path or unavailable("neither chromium-headless-shell nor chromium is installed")
+
+
 def wait_until(condition, timeout_s=90):
     """The condition's first true value. The limit is generous: it only ends a test that would hang."""
     deadline_s = time.monotonic() + timeout_s
-    while not (value := condition()):
+    while True:
+        started_s = time.process_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline_s, "the condition never became true"
-        time.sleep(0.1)
-    return value
+        # A costly condition, such as a query, is asked less often. It would slow down what it waits for.
+        time.sleep(min(0.1 + 8 * (time.process_time() - started_s), 1))
 
 
 def run(*arguments, **options):

@@ -122,7 +122,7 @@ async def test_rules_reload_and_a_bad_file_leaves_them_in_force(site):
         site.configure('alert_rules.warm = {view = "gpu", condition = "tmep_c > 90"}')
         await site.until("rule = 'processor_error' and summary like '%reload its settings%'", temp_c=70)
         assert query(site.store, "select state from alerts where rule = 'warm'") == [("firing",)]
-        site.configure("expected = [{gpus = 8}]")
+        site.configure("expected = [{gpus = 8}]\nalert_thresholds.gpu_missing_s = 2")
         await site.until("rule = 'warm' and state = 'resolved'", temp_c=70)
         await site.until("rule = 'gpu_lost'", temp_c=70)
 
