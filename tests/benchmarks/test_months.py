@@ -7,7 +7,7 @@ import pytest
 from tests.support.programs import require
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_files_and_logs_stop_growing_and_no_query_fails(pytestconfig):
     require("faketime")

@@ -6,7 +6,8 @@ import pytest
 _MISSED_THE_TARGET = 3
 
 
-@pytest.mark.long
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_every_address_shows_data_on_a_small_store(pytestconfig):
     command = [sys.executable, "-m", "benchmarks.pages", "--racks=1", "--history=0.1", "--runs=1"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False)

@@ -5,9 +5,11 @@ from rackpulse.analysis.explore.plan import make_plan
 from rackpulse.analysis.explore.question import parse_question
 from rackpulse.analysis.explore.sql import series_sql
 from rackpulse.analysis.history import RESOLUTIONS
-from rackpulse.model.catalogue import FAMILIES, GPU, JOB_USAGE
+from rackpulse.model.catalogue import FAMILIES
+from rackpulse.sinks.views.create import connect_views
+from rackpulse.sinks.views.queries import view_names
 from rackpulse.sql_sandbox.validation import validate
-from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, points
+from tests.support.explored import DAY_S, LATER_S, SPIKE_S, ask, explored_store, points
 from tests.support.pages import AWKWARD_NAME
 from tests.support.samples import at
 
@@ -108,6 +110,13 @@ def test_outside_text_stays_text(views):
     assert not ask(views, user="' OR true --", device="0' OR true --").series.summaries
 
 
+@pytest.fixture
+def page_views(tmp_path_factory):
+    """The views as the Explore page opens them. They are parsed once, rather than for each query."""
+    with connect_views(explored_store(tmp_path_factory.getbasetemp()).data, view_names()) as connection:
+        yield connection
+
+
 def _questions(metric):
     for stat in metric.stats[:4]:
         for by in metric.groupings:
@@ -125,8 +134,9 @@ def _run_at_every_tier(views, questions):
         for resolution in RESOLUTIONS:
             sql = series_sql(question, plans[key]._replace(resolution=resolution))
             validate(views, sql)
-            result = views.sql(sql)
-            assert result.to_arrow_table().column_names[-4:] == ["value", "peak", "seconds", "tick_s"]
+            result = views.execute(sql)  # `sql()` would bind the query twice.
+            assert [name for name, *_ in result.description[-4:]] == ["value", "peak", "seconds", "tick_s"]
+            result.fetchall()
 
 
 def test_each_familys_sql_runs_at_every_tier(views):
@@ -136,18 +146,13 @@ def test_each_familys_sql_runs_at_every_tier(views):
     _run_at_every_tier(views, asked)
 
 
-@pytest.mark.slow
 def test_every_metrics_sql_runs_at_every_tier(views):
     _run_at_every_tier(views, ({"metric": name} for name in all_metrics()))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(one.name, marks=[] if one in (GPU, JOB_USAGE) else pytest.mark.long) for one in FAMILIES],
-)
-def test_every_statistic_grouping_and_filter_go_together(views, name):
+@pytest.mark.parametrize("name", [family.name for family in FAMILIES])
+def test_every_statistic_grouping_and_filter_go_together(page_views, name):
     # Counts and gauges take different ways, and a total another.
     of_family = [one for one in all_metrics().values() if one.family.name == name]
     metrics = {one.kind == "increase": one for one in sorted(of_family, key=lambda one: "total" in one.stats)}
-    _run_at_every_tier(views, (asked for metric in metrics.values() for asked in _questions(metric)))
+    _run_at_every_tier(page_views, (asked for metric in metrics.values() for asked in _questions(metric)))

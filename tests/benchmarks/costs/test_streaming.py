@@ -16,18 +16,18 @@ def test_each_racks_copy_of_a_sample_has_its_own_node_cards_and_jobs():
     assert len({one.gpu[0].job_id for one in copies}) == 3
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_two_processors_share_the_partitions_and_store_every_sample(tmp_path):
     cost, _ = streaming.measure_live(tmp_path, nodes=128, seconds=15, processors=2)
     assert cost.partitions == [6, 6]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_each_injected_xid_is_an_alert_whose_delay_counts(tmp_path):
     assert delays.measure(tmp_path, nodes=128, seconds=10).alerts == 2 * 10
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_bucket_and_a_folder_store_the_same_run_and_the_server_counts_requests(tmp_path):
     run = bucket.measure(tmp_path, nodes=128, seconds=25, processors=1, beside_folder=True)
     assert run.folder_s > 0 and {"GET", "PUT", "LIST"} <= run.requests_per_day.keys()

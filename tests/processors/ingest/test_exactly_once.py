@@ -108,7 +108,7 @@ def killed_at_commit(chance):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 12))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))]
 )
 def test_increases_add_up_to_the_growth_however_messages_are_batched_repeated_or_interrupted(store, seed):
     chance = random.Random(seed)
