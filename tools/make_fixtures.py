@@ -26,7 +26,6 @@ from rackpulse.sinks.storage.identity import STORE_FORMAT
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.compaction import replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.stream.interface import Outgoing
 from rackpulse.stream.spool.queue import SPOOL_VERSION, Spool
 from tools import fixture_inputs as inputs
@@ -111,12 +110,12 @@ def _compact(store: Store) -> None:
     """Leaves merged files and Delta checkpoints, and deletes what the vacuum would."""
     roll_up_store(store)
     for table in store.open_tables().values():
-        files = list_files(table.snapshot)
+        files = table.files()
         files = [file for file in files if file.period == max(one.period for one in files)]
         if len(files) > 1 and replace_files(table, files):
             table.snapshot.create_checkpoint()
             for file in files:
-                table.storage.delete(table.key_of(file.path))
+                table.storage.delete(file.key)
 
 
 def _scrub(root: Path) -> None:

@@ -30,8 +30,9 @@ from rackpulse.sinks.tables.maintenance.reading import read_in_order
 from rackpulse.sinks.tables.maintenance.rollup import to_windows
 from rackpulse.sinks.tables.parquet import QUICK, TIGHT
 from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF, TableSpec
+from rackpulse.sinks.tables.snapshots import DataFile
 from rackpulse.sinks.tables.sparse import concatenated
-from rackpulse.sinks.tables.table import DataFile, Table, list_files
+from rackpulse.sinks.tables.table import Table
 
 _MINUTE_S, _DAY_S = 60, 86_400
 _RECORDED_S = 1200
@@ -151,7 +152,7 @@ class Day:
 
 
 def _read(table: Table) -> pa.Table:
-    return concatenated(list(read_in_order(table, list_files(table.snapshot))[1])).combine_chunks()
+    return concatenated(list(read_in_order(table, table.files())[1])).combine_chunks()
 
 
 def _times_ms(pieces: tuple[Series, ...]) -> Ints:

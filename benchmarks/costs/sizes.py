@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from benchmarks.costs.loading import HOUR_S, OUR_FOLDER, load_peer, load_store, recent_hour_s, series_by_node
 from benchmarks.costs.peers import Peer, Size, require
 from rackpulse.sinks.storage.store import Store
-from rackpulse.sinks.tables.table import list_files
 
 
 class PeerSize(NamedTuple):
@@ -57,9 +56,9 @@ def measure(folder: Path, nodes: int, ticks: int, kinds: Sequence[type[Peer]]) -
 def _our_bytes(store: Store) -> tuple[Counter[str], Counter[str]]:
     by_table, by_column = Counter[str](), Counter[str]()
     for name, table in store.open_tables().items():
-        for file in list_files(table.snapshot):
+        for file in table.files():
             by_table[name] += file.size_bytes
-            metadata = pq.read_metadata(table.sql_path(file.path))
+            metadata = pq.read_metadata(file.sql_path)
             for group, column in product(range(metadata.num_row_groups), range(metadata.num_columns)):
                 chunk = metadata.row_group(group).column(column)
                 by_column[f"{name}.{chunk.path_in_schema}"] += chunk.total_compressed_size

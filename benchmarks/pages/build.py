@@ -20,7 +20,8 @@ from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.checks import store_checks
 from rackpulse.sinks.tables.file_names import is_merged, new_name
 from rackpulse.sinks.tables.schemas.catalogue import NODE_DEVICES
-from rackpulse.sinks.tables.table import DataFile, Table, file_spans, list_files
+from rackpulse.sinks.tables.snapshots import DataFile
+from rackpulse.sinks.tables.table import Table
 from rackpulse.sinks.views.duckdb_file import refresh_views_file
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ def multiply(rack: Store, store: Store, racks: int, extent: Extent) -> None:
         source = sources[name]
         pending = source.pending_files()
         for file in with_progress(_unexpired_files(source, extent), f"Writing {name}"):
-            rows = for_racks(pq.ParquetFile(source.sql_path(file.path)).read(), racks)
+            rows = for_racks(pq.ParquetFile(file.sql_path).read(), racks)
             with clock_at(file.modified_ms / 1000):
                 add_file(table, rows, file.period, new_name(None, pending.get(file), is_merged(file.path)))
                 compact(table)
@@ -58,9 +59,8 @@ def multiply(rack: Store, store: Store, racks: int, extent: Extent) -> None:
 def _unexpired_files(table: Table, extent: Extent) -> list[DataFile]:
     spec = table.spec
     kept_s = extent.raw_s if spec.families else extent.minutes_s if spec.window_s == 60 else math.inf
-    spans_us = file_spans(table.snapshot, spec.time_column)
-    files = sorted(list_files(table.snapshot), key=lambda file: file.modified_ms)
-    return [file for file in files if spans_us[file.path][1] // MICRO > extent.end_s - kept_s]
+    files = sorted(table.files(), key=lambda file: file.modified_ms)
+    return [file for file in files if file.bounds_us[1] // MICRO > extent.end_s - kept_s]
 
 
 def with_progress(items: Sequence[T], label: str) -> Iterator[T]:

@@ -47,4 +47,4 @@ def compact(table: Table) -> None:
     while inputs := next_merge(table):
         assert replace_files(table, inputs)
         for file in inputs:
-            table.storage.delete(table.key_of(file.path))
+            table.storage.delete(file.key)

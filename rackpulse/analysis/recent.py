@@ -19,7 +19,6 @@ from rackpulse.model.catalogue import CPU, GPU, NIC, SOURCE, Family
 from rackpulse.model.gpus.xids import FAULT_KINDS, event_columns
 from rackpulse.model.liveness import STALE_AFTER
 from rackpulse.model.metrics import Counter, Epoch, Flags, Text
-from rackpulse.model.readings.base import Reading
 from rackpulse.model.rows import Row
 from rackpulse.model.timestamps import to_datetime
 
@@ -125,7 +124,7 @@ class LiveRows:
 
     def _rows(self, family: Family, sample: Sample) -> Iterator[Row]:
         for reading in getattr(sample, family.name):
-            fields = valid_fields(family, reading)
+            fields = {name: family.if_valid(name, value) for name, value in asdict(reading).items()}
             row: dict[str, Any] = {"ts": to_datetime(sample.ts_us)}
             for name, metric in family.stored.items():
                 if not isinstance(metric, Counter):
@@ -173,16 +172,6 @@ def _increase(counter: Counter, fields: dict[str, Any], change: int, elapsed_us:
             return None
         change += modulus if change < 0 else 0
     return change if 0 <= change < greatest else None
-
-
-def valid_fields(family: Family, reading: Reading) -> dict[str, Any]:
-    """The reading's fields, with None for each value that cannot be true."""
-    fields = asdict(reading)
-    for name, value in fields.items():
-        least, greatest = family.valid_range(name)
-        if isinstance(value, int) and not least <= value <= greatest:
-            fields[name] = None
-    return fields
 
 
 def _view_value(metric: Any, value: Any) -> Any:

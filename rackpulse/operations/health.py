@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rackpulse.analysis.recent import valid_fields
+from msgspec.structs import asdict
+
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.model import GpuReading, Sample
@@ -221,7 +222,7 @@ def _row(family: Family, reading: Reading) -> Row:
 
     One reading shows no growth of a counter. Uncorrected ECC errors are the exception: a reset clears them.
     """
-    row = valid_fields(family, reading)
+    row = {name: family.if_valid(name, value) for name, value in asdict(reading).items()}
     for name in family.error_counters:
         row[f"{name}_total"] = row[name]
         row[f"{name}_growth"] = row[name] if name == "ecc_uncorrected" else None

@@ -202,10 +202,3 @@ def read_by_deltalake(storage: Storage, spec: TableSpec, table: DeltaTable, aske
         fields = add["path"], add["size_bytes"], add["modification_time"], json.dumps(statistics, default=str)
         files[add["path"]] = data_file(storage, spec, *fields)
     return Snapshot(files, {name: table.transaction_version(name) or 0 for name in asked})
-
-
-def StoredFile(
-    key: str, sql_path: str, size_bytes: int, written_ms: int, span_us: tuple[int, int] | None
-) -> DataFile:
-    """Deprecated: use `DataFile`."""
-    return DataFile(key, date.min, 0, size_bytes, written_ms, key, sql_path, span_us=span_us)

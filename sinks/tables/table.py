@@ -18,8 +18,8 @@ from rackpulse.sinks.tables.delta_log import ACTION_COUNT, DeltaLog
 from rackpulse.sinks.tables.file_names import Position
 from rackpulse.sinks.tables.parquet import PARTITION_COLUMN, write_files
 from rackpulse.sinks.tables.schemas.catalogue import TableSpec
-from rackpulse.sinks.tables.snapshots import DataFile as DataFile
 from rackpulse.sinks.tables.snapshots import (
+    DataFile,
     LogFollower,
     Snapshot,
     open_delta,
@@ -60,7 +60,6 @@ class Table:
         self._log = DeltaLog(storage, spec)
         self.snapshot = open_delta(storage, spec)
         self._follower = LogFollower(storage, spec)
-        vars(self.snapshot)["place"] = storage, spec  # For `list_files`.
 
     @staticmethod
     def prepare(storage: Storage, spec: TableSpec) -> None:
@@ -99,14 +98,6 @@ class Table:
 
     def files(self) -> list[DataFile]:
         return self.contents().files()
-
-    def key_of(self, path: str) -> str:
-        """Deprecated: use `DataFile.key`."""
-        return f"{self.spec.key}/{path}"
-
-    def sql_path(self, path: str) -> str:
-        """Deprecated: use `DataFile.sql_path`."""
-        return self.storage.sql_path(self.key_of(path))
 
     def stored_offset(self, partition_id: str) -> int:
         """Return the offset before which the table has all of this partition's rows."""
@@ -210,14 +201,3 @@ class Table:
         raise RackpulseError(
             f"cannot commit to {self.storage.address(self.spec.key)}: other writers came first {count} times"
         )
-
-
-def list_files(snapshot: DeltaTable) -> list[DataFile]:
-    """Deprecated: use `Table.files`."""
-    storage, spec = vars(snapshot)["place"]
-    return read_by_deltalake(storage, spec, snapshot, ()).files()
-
-
-def file_spans(snapshot: DeltaTable, _time_column: str) -> dict[str, tuple[int, int]]:
-    """Deprecated: use `DataFile.span_us`."""
-    return {file.path: file.span_us or (0, 2**62) for file in list_files(snapshot)}

@@ -16,7 +16,6 @@ from rackpulse.processors.rules.backtest import backtest
 from rackpulse.sinks.storage.store import Store
 from rackpulse.sinks.tables.maintenance.retention import TIERS, drop_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
-from rackpulse.sinks.tables.table import list_files
 from rackpulse.sinks.views.create import connect_views
 from tests.support.explored import ask
 from tests.support.samples import at, ingest, sample
@@ -46,7 +45,7 @@ def aged(tmp_path_factory):
         tables = store.open_tables()
         for name, tier in TIERS.items():
             first_kept = at(NOW_S - (7 if tier == "keep_minutes_days" else 1) * DAY).date()
-            files = list_files(tables[name].snapshot)
+            files = tables[name].files()
             drop_files(tables[name], [file for file in files if file.kept_from < first_kept])
     return store
 

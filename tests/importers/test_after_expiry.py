@@ -3,7 +3,6 @@
 import pytest
 
 from rackpulse.sinks.tables.maintenance.retention import drop_files
-from rackpulse.sinks.tables.table import list_files
 from tests.importers.logs import log_of, store_logs
 from tests.importers.tacc.test_raw_files import day
 from tests.support.samples import query
@@ -12,7 +11,7 @@ from tests.support.samples import query
 def expire_all(store, *names):
     tables = store.open_tables()
     for name in names:
-        drop_files(tables[name], list_files(tables[name].snapshot))
+        drop_files(tables[name], tables[name].files())
         assert query(store, f"from {name}") == []
 
 

@@ -1,5 +1,6 @@
 """A small table of numbered rows."""
 
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,8 +11,8 @@ from rackpulse.sinks.storage.folder import FolderStorage
 from rackpulse.sinks.tables.maintenance.compaction import next_merge, replace_files
 from rackpulse.sinks.tables.maintenance.rollup import roll_up_store
 from rackpulse.sinks.tables.schemas.catalogue import TABLES, TableSpec
-from rackpulse.sinks.tables.snapshots import StoredFile, take_snapshot
-from rackpulse.sinks.tables.table import Table, list_files
+from rackpulse.sinks.tables.snapshots import DataFile, take_snapshot
+from rackpulse.sinks.tables.table import Table
 from tests.support.samples import at
 
 SPEC = TableSpec("numbers", pa.schema({"ts": TIMESTAMP, "number": pa.int64()}), order=("number",))
@@ -58,7 +59,7 @@ def compact_all(store, *names):
     """Roll everything up, and leave these tables with one file each."""
     roll_up_store(store)
     for table in map(store.open_tables().get, names):
-        assert replace_files(table, list_files(table.snapshot))
+        assert replace_files(table, table.files())
 
 
 def compact_once(table):
@@ -75,4 +76,4 @@ def stored(folder, name="number"):
 
 
 def listed_file(name, span_us):
-    return StoredFile(name, name, 0, 0, span_us)
+    return DataFile(name, date.min, 0, 0, 0, name, name, span_us=span_us)
