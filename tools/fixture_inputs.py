@@ -103,8 +103,8 @@ def tick(number: int) -> Sample:
 def imported() -> Sample:
     """A year old, so that its files name the day of their arrival."""
     ts_us = microseconds(START - timedelta(days=365))
-    card = model.GpuReading(0, "GPU-b", "0", util_pct=25)
-    return Sample(node="birch", ts_us=ts_us, tick_ms=1000, boot_id="", origin="imported", gpu=[card])
+    gpu = model.GpuReading(0, "GPU-b", "0", util_pct=25)
+    return Sample(node="birch", ts_us=ts_us, tick_ms=1000, boot_id="", origin="imported", gpu=[gpu])
 
 
 def check() -> list[Sample]:

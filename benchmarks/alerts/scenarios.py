@@ -10,7 +10,7 @@ from rackpulse.simulator import look_alikes, workload
 from rackpulse.simulator.faults.catalogue import FAULTS, inject
 from rackpulse.simulator.faults.site import FaultLabel
 from rackpulse.simulator.fleet import Fleet, node_name
-from rackpulse.simulator.node import CARDS, Kind
+from rackpulse.simulator.node import GPUS, Kind
 from rackpulse.simulator.queue import QueueSpec
 from rackpulse.simulator.timeline import TimeSpan, lasting
 
@@ -20,10 +20,10 @@ _JOB_SIZES = (1, 2, 2, 2, 3, 4)
 _BYSTANDERS = 2
 """Without them, a silent node could not be told from a silent pipeline."""
 _LIGHT_SHARE = 0.25
-"""The share of jobs with light work, among those that hang on any kind of card."""
+"""The share of jobs with light work, among those that hang on any kind of GPU."""
 _RECOVERY_US = 3 * MINUTE_US
 # The healthy cluster: the kind and number of nodes of each job; then nodes that two jobs share, nodes that
-# serve models, and nodes without cards.
+# serve models, and nodes without GPUs.
 _HEALTHY_JOBS: list[tuple[Kind, int]] = [
     *(("h100", size) for size in (16, 8, 4, 4, 2, 2, 1, 1)),
     *((kind, size) for kind in ("l40s", "a4000", "t4") for size in (1, 2)),
@@ -47,20 +47,20 @@ def faulty(kind: str, seed: int) -> Scenario:
     """One training job, watched from a few minutes before its fault until a few minutes after."""
     rng, fault = random.Random(f"{seed}/{kind}"), FAULTS[kind]
     node_kind = rng.choice(fault.node_kinds)
-    least_nodes = max(fault.least_nodes, 2 if len(CARDS[node_kind]) == 1 else 1)  # A job needs two ranks.
+    least_nodes = max(fault.least_nodes, 2 if len(GPUS[node_kind]) == 1 else 1)  # A job needs two ranks.
     job_size = min(max(rng.choice(_JOB_SIZES), least_nodes), fault.most_nodes)
     names = [node_name(number) for number in range(job_size + _BYSTANDERS)]
     rng.shuffle(names)
     workers, bystanders = sorted(names[:job_size]), sorted(names[job_size:])
-    cards = range(len(CARDS[node_kind]))
+    gpus = range(len(GPUS[node_kind]))
     if node_kind == "h100":
-        cards = rng.choice([cards] * 4 + [range(4), range(4, 8)])
-    profile = workload.any_training(rng, len(cards), minutes=(240, 300))
+        gpus = rng.choice([gpus] * 4 + [range(4), range(4, 8)])
+    profile = workload.any_training(rng, len(gpus), minutes=(240, 300))
     if len(fault.node_kinds) > 1 and rng.random() < _LIGHT_SHARE:
         profile = workload.light_training(rng, profile)
     kinds: dict[str, Kind] = {name: node_kind if name in workers else "cpu" for name in sorted(names)}
     specs = [
-        QueueSpec("gpu", workers, [profile], cards),
+        QueueSpec("gpu", workers, [profile], gpus),
         QueueSpec("cpu", bystanders, workload.ON_MANY_CORES),
     ]
 
@@ -83,18 +83,18 @@ def healthy(seed: int, hours: float) -> Scenario:
         kinds.update(dict.fromkeys(names, kind))
         return names
 
-    def training(nodes: list[str], cards: range) -> QueueSpec:
-        profiles = [workload.any_training(rng, len(cards), minutes=(40, 150)) for _ in range(8)]
+    def training(nodes: list[str], gpus: range) -> QueueSpec:
+        profiles = [workload.any_training(rng, len(gpus), minutes=(40, 150)) for _ in range(8)]
         profiles[::4] = [workload.light_training(rng, profile) for profile in profiles[::4]]
-        return QueueSpec("gpu", nodes, profiles, cards)
+        return QueueSpec("gpu", nodes, profiles, gpus)
 
-    specs = [training(add_nodes(size, kind), range(len(CARDS[kind]))) for kind, size in _HEALTHY_JOBS]
+    specs = [training(add_nodes(size, kind), range(len(GPUS[kind]))) for kind, size in _HEALTHY_JOBS]
     shared = add_nodes(_SHARED_NODES, "h100")
     specs.append(training(shared, range(4)))
     troubled_count = len(specs)
     specs += [training([name], range(4, 8)) for name in shared]
     specs += [
-        QueueSpec("mig", [name], workload.ON_MIG_CARDS, range(4)) for name in add_nodes(_MIG_NODES, "mig")
+        QueueSpec("mig", [name], workload.ON_MIG_GPUS, range(4)) for name in add_nodes(_MIG_NODES, "mig")
     ]
     specs.append(QueueSpec("cpu", add_nodes(_CPU_NODES, "cpu"), workload.ON_MANY_CORES))
 

@@ -128,7 +128,7 @@ def _check(node: Node, samples: list[Sample], pages: list[str], least_samples: i
     if {*map(len, scraped), *map(len, sampled)} != {PORTS} or sampled[-1] not in scraped:
         raise RuntimeError(f"the agent and node_exporter do not both give all {PORTS} ports' traffic")
     for sample in samples:
-        owners = {card.job_id for card in sample.gpu if card.power_mw and card.job_id}
+        owners = {gpu.job_id for gpu in sample.gpu if gpu.power_mw and gpu.job_id}
         if not len(owners) == len(sample.job_usage) == node.gpus:
             raise RuntimeError(f"the agent did not read {node.gpus} GPUs and their jobs")
 

@@ -36,11 +36,11 @@ from rackpulse.sinks.tables.table import Table
 
 _MINUTE_S, _DAY_S = 60, 86_400
 _RECORDED_S = 1200
-"""About the length of the simulator's jobs, so that a card changes its job about as often as it would."""
+"""About the length of the simulator's jobs, so that a GPU changes its job about as often as it would."""
 _HOURS_ROLLUP_S = 600
 _BUSY, _ERRORS = "gpu_util_pct", "nic_symbol_errors"
 _TABLES = (TABLES_OF[GPU], TABLES_OF[NIC])
-_CARDS = 8
+_GPUS = 8
 
 
 class Day:
@@ -55,13 +55,13 @@ class Day:
         self._rows = {
             spec: _read(Store(folder).open_table(spec)) for one in _TABLES for spec in (one.raw, one.minutes)
         }
-        cards = self._rows[TABLES_OF[GPU].raw].select(["uuid", "device"]).group_by(["uuid", "device"])
-        self._card_numbers = {card["uuid"]: int(card["device"]) for card in cards.aggregate([]).to_pylist()}
+        gpus = self._rows[TABLES_OF[GPU].raw].select(["uuid", "device"]).group_by(["uuid", "device"])
+        self._gpu_numbers = {gpu["uuid"]: int(gpu["device"]) for gpu in gpus.aggregate([]).to_pylist()}
         self._series = list(map(self._asked_for, series_by_node(messages)))
 
         chance = random.Random(0)
         self._names = [f"r{number // 64:03}n{number % 64:02}" for number in range(nodes)]
-        self._uuids = [f"GPU-simulated-{chance.getrandbits(64):016x}" for _ in range(nodes * _CARDS)]
+        self._uuids = [f"GPU-simulated-{chance.getrandbits(64):016x}" for _ in range(nodes * _GPUS)]
         # A node with errors repeats only such nodes, so that as many counters stand still as in the workload.
         has_errors = [any(one.values.any() for one in series[_ERRORS]) for series in self._series]
         alike = [[other for other, its in enumerate(has_errors) if its == own] for own in has_errors]
@@ -73,8 +73,8 @@ class Day:
         """Yield only the two metrics that the questions ask for."""
         for node, (name, draws) in enumerate(zip(self._names, self._draws, strict=True)):
             series = []
-            for card, pieces in enumerate(zip(*(self._series[one][_BUSY] for one in draws), strict=True)):
-                labels = labels_of(_BUSY, node=name, uuid=self._uuids[node * _CARDS + card])
+            for gpu, pieces in enumerate(zip(*(self._series[one][_BUSY] for one in draws), strict=True)):
+                labels = labels_of(_BUSY, node=name, uuid=self._uuids[node * _GPUS + gpu])
                 values = np.concatenate([pieces[0].values[:1], *(one.values[1:] for one in pieces)])
                 series.append(Series(labels, _times_ms(pieces), values))
             for pieces in zip(*(self._series[one][_ERRORS] for one in draws), strict=True):
@@ -135,18 +135,18 @@ class Day:
                 columns[name] = pc.add(column, pa.scalar(shift_s * MICRO, pa.duration("us")))
         columns["node"] = pa.DictionaryArray.from_arrays(to_arrow(nodes), self._names)
         if (uuids := columns.get("uuid")) is not None:
-            numbers = np.array([self._card_numbers[one] for one in uuids.dictionary.to_pylist()], np.int32)
-            cards = nodes * _CARDS + numbers[to_numpy(uuids.indices)]
-            columns["uuid"] = pa.DictionaryArray.from_arrays(to_arrow(cards), self._uuids)
+            numbers = np.array([self._gpu_numbers[one] for one in uuids.dictionary.to_pylist()], np.int32)
+            gpus = nodes * _GPUS + numbers[to_numpy(uuids.indices)]
+            columns["uuid"] = pa.DictionaryArray.from_arrays(to_arrow(gpus), self._uuids)
         return pa.table(columns)
 
     def _asked_for(self, series: list[Series]) -> dict[str, list[Series]]:
-        """Return one node's series by metric, with the cards in the order of their numbers."""
+        """Return one node's series by metric, with the GPUs in the order of their numbers."""
         by_metric = defaultdict(list)
         for one in series:
             by_metric[dict(one.labels)["__name__"]].append(one)
         return {
-            _BUSY: sorted(by_metric[_BUSY], key=lambda one: self._card_numbers[dict(one.labels)["uuid"]]),
+            _BUSY: sorted(by_metric[_BUSY], key=lambda one: self._gpu_numbers[dict(one.labels)["uuid"]]),
             _ERRORS: by_metric[_ERRORS],
         }
 

@@ -44,7 +44,7 @@ def measure(folder: Path, nodes: int, seconds: int) -> Delays:
             to_topic = watchers.submit(asyncio.run, _watch_topic(site, done))
             to_sql = watchers.submit(_watch_sql, site, nodes, range(start_s, start_s + seconds), done)
             for number, rack in enumerate(on_time(tracked(start_s, seconds, "Delays"))):
-                _add_xid(rack[number % len(rack)], card=number // len(rack) % 8)
+                _add_xid(rack[number % len(rack)], gpu=number // len(rack) % 8)
                 agents.send_tick(rack, is_last=number == seconds - 1)
             sql_s = to_sql.result(timeout=300)
         finally:
@@ -53,9 +53,9 @@ def measure(folder: Path, nodes: int, seconds: int) -> Delays:
     return Delays(len(alerts_s), *(float(np.percentile(some, 99)) for some in (alerts_s, sql_s)))
 
 
-def _add_xid(sample: Sample, card: int) -> None:
+def _add_xid(sample: Sample, gpu: int) -> None:
     """One that fires at once."""
-    line = f"NVRM: Xid (PCI:0000:{0x18 + 0x18 * card:02x}:00): 48, pid=1, An uncorrectable double bit error"
+    line = f"NVRM: Xid (PCI:0000:{0x18 + 0x18 * gpu:02x}:00): 48, pid=1, An uncorrectable double bit error"
     event = find_xid(line, sample.ts_us)
     assert event
     sample.events.append(event)

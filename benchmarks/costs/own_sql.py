@@ -21,7 +21,7 @@ from rackpulse.sinks.tables.schemas.catalogue import TABLES_OF
 QUERY = "SELECT node, avg(util_pct) FROM gpu WHERE ts > now() - INTERVAL 1 HOUR GROUP BY node"
 _WEEK_S, _HOUR_S = 7 * 86_400, 3600
 _FILE_S = 300
-"""A large cluster fills a file in about this time. Ours hold one card, since only their number matters."""
+"""A large cluster fills a file in about this time. Ours hold one GPU, since only their number matters."""
 _REPEATS = 5
 
 

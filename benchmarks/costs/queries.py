@@ -122,7 +122,7 @@ def _ask_store(
     question: Question, suffix: str, span_s: range, data: Path, expected: Answer
 ) -> tuple[float, float]:
     when = f"ts >= to_timestamp({span_s.start}) AND ts < to_timestamp({span_s.stop})"
-    # A card has a window for each of its jobs, so windows are not all of one length.
+    # A GPU has a window for each of its jobs, so windows are not all of one length.
     mean_busy = "weighted_avg(util_pct, samples)" if suffix else "avg(util_pct)"
     sql = question.sql.format(suffix=suffix, when=when, mean_busy=mean_busy)
 

@@ -89,8 +89,8 @@ class Node:
             address = PCI_ADDRESSES[index][4:].lower()
             self._plug_in(f"sys/bus/pci/devices/{address}", index, address)
             write(self.root, {f"proc/driver/nvidia/gpus/{address}/information": f"Device Minor: {index}\n"})
-            nvml.add_card(index)
-            nvml.set(index, **_card(index), compute=f"{self._add_job(index)} {LOADED_H100['used']} -1")
+            nvml.add_gpu(index)
+            nvml.set(index, **_gpu(index), compute=f"{self._add_job(index)} {LOADED_H100['used']} -1")
         self.gpus = GPUS
 
     def advance(self) -> None:
@@ -159,7 +159,7 @@ class Node:
         return pid
 
 
-def _card(index: int) -> dict[str, object]:
+def _gpu(index: int) -> dict[str, object]:
     """All else that an H100 answers. libnvidia-ml.c explains the names."""
     answers: dict[str, object] = {
         "serial": 1650000000000 + index,

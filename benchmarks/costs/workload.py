@@ -40,8 +40,8 @@ def ticks(start_s: int, nodes: int = RACK_NODES, tick_s: int = 1) -> Iterator[li
     boot_us = (start_s - _UP_FOR_S) * MICRO
     fleet = Fleet(dict.fromkeys(names, "h100"), _lanes(names), seed=0, boot_us=boot_us)
     for node in islice(fleet.nodes.values(), 0, None, _WORN_AMONG):
-        for card in node.cards:
-            card.add_old_errors()
+        for gpu in node.gpus:
+            gpu.add_old_errors()
         for port in node.ports:
             port.add_old_errors()
     return ticks_of(fleet, start_s, tick_s)
@@ -64,7 +64,7 @@ def ticks_of(fleet: Fleet, start_s: int, tick_s: int = 1) -> Iterator[list[Sampl
 def _lanes(names: list[str]) -> Iterator[QueueSpec]:
     sizes = cycle(_JOB_SIZES)
     while some := names[: next(sizes)]:
-        yield QueueSpec("gpu", some, workload.ON_WHOLE_CARDS, range(8))
+        yield QueueSpec("gpu", some, workload.ON_WHOLE_GPUS, range(8))
         names = names[len(some) :]
 
 
@@ -97,7 +97,7 @@ class Forwarders:
 
 
 def in_racks(payload: bytes, racks: int) -> Iterator[tuple[str, bytes]]:
-    """The node's name and message in each rack, with cards and jobs of its own there.
+    """The node's name and message in each rack, with GPUs and jobs of its own there.
 
     The simulator is too slow for thousands of nodes. Copies cost a processor as much, but compress better.
     """

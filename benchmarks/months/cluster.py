@@ -30,7 +30,7 @@ def _sample(start_s: int, second: int, number: int) -> Sample:
     ts_us, clock_us = (start_s + second) * MICRO, second * MICRO
     job, age_s = divmod(second, JOB_S)
     job_id, job_us = str(job + 1), age_s * BUSY_CORES * MICRO
-    card = GpuReading(clock_us, f"GPU-{number}", "0", job_id, util_pct=90, energy_mj=second * POWER_W * 1000)
+    gpu = GpuReading(clock_us, f"GPU-{number}", "0", job_id, util_pct=90, energy_mj=second * POWER_W * 1000)
     sample = Sample(
         node=f"n{number}",
         ts_us=ts_us,
@@ -41,7 +41,7 @@ def _sample(start_s: int, second: int, number: int) -> Sample:
         sequence=second // TICK_S,
         origin="simulated",
         cpu=[CpuReading(clock_us, cores=8, busy_us=clock_us * BUSY_CORES, jobs=1, reserved_cores=4)],
-        gpu=[card],
+        gpu=[gpu],
         nic=[NicReading(clock_us, "rdma", "mlx5_0", 1, state="ACTIVE", tx_bytes=second * SENT_BYTES_PER_S)],
         disk=[DiskReading(clock_us, "sda", written_bytes=second)],
         job_usage=[JobUsageReading(clock_us, job_id, job, age_s * 1000, cores=4, gpus=1, busy_us=job_us)],

@@ -11,7 +11,7 @@ MAX_RACKS = 100
 _NOISE = 0.05
 _MEASURED = re.compile(
     r"(util_pct|power_mw|energy_.j|.*temp_.*|mem_used_bytes|.*_active_bp|(.*_)?[rt]x_(bytes|packets)|busy_us)"
-    r"(_weighted__sum|_timed__sum|_rate__max|__max|__sum)?|(used|busy)_(core|gpu|card)_s__sum"
+    r"(_weighted__sum|_timed__sum|_rate__max|__max|__sum)?|(used|busy)_(core|gpu|gpu)_s__sum"
 )
 """The columns that get noise, so that no copy compresses as a repeat of another."""
 
@@ -21,7 +21,7 @@ def node_names(racks: int) -> list[str]:
 
 
 def for_racks(rows: pa.Table, racks: int) -> pa.Table:
-    """Each rack has its own nodes, cards, jobs and alerts."""
+    """Each rack has its own nodes, GPUs, jobs and alerts."""
     noise = pc.subtract(1, pc.multiply(pc.random(len(rows) * racks, initializer=len(rows)), _NOISE))
     return pa.table(
         [_column(name, rows[name].combine_chunks(), racks, noise) for name in rows.column_names], rows.schema

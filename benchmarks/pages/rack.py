@@ -94,7 +94,7 @@ def _fleet(extent: Extent) -> Fleet:
     """Jobs of some hours follow each other. Faults come and go, and one is still there at the end."""
     habits = [
         habit._replace(minutes=_JOB_MINUTES, limit_minutes=2 * _JOB_MINUTES[1])
-        for habit in workload.ON_WHOLE_CARDS
+        for habit in workload.ON_WHOLE_GPUS
     ]
     lanes = [QueueSpec("gpu", nodes, habits, range(8)) for nodes in _LANES]
     boot_s = extent.end_s - extent.hours_s

@@ -43,7 +43,7 @@ class EventMemory(msgspec.Struct):
     boot_id: str = ""
     log_position: int = -1
     logged_at_us: dict[str, int] = {}
-    """When the kernel log last reported each kind of fault, by card, kind and code."""
+    """When the kernel log last reported each kind of fault, by GPU, kind and code."""
     unlogged: list[_UnloggedXid] = []
     """The Xids that NVML has reported and the kernel log has not."""
 

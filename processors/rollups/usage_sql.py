@@ -67,7 +67,7 @@ _NODE_RATES: dict[str, tuple[str, Figures]] = {
     "perf": ("slow WHERE family = 'perf'", _whole_rates(*CORE_EVENTS, *SOCKET_EVENTS, *DRAM_EVENTS)),
 }
 
-# GPUs as Slurm counts them: whole cards and MIG instances.
+# GPUs as Slurm counts them: whole ones, and MIG instances.
 _UNITS = f"""
     SELECT sample_id, false AS is_instance, uuid AS device, 'GPU ' || device AS label, job_id,
         reserved > 0 AS is_reserved, tick_ms / 1e3 AS span_s, util_pct / 100 AS busy,
@@ -166,7 +166,7 @@ def _measured_use(reserved: str, busy: str, span_s: str) -> tuple[str, str, str]
 def _node_entries() -> str:
     """A node's hours are the sum of its jobs', where their reservations add up to the node's.
 
-    They do not where jobs share cores or cards, and a job without a cgroup has no CPU time of its own.
+    They do not where jobs share cores or GPUs, and a job without a cgroup has no CPU time of its own.
     """
     busy = "CASE WHEN NOT cpu.busy_us_spans_gap THEN cpu.busy_us / cpu.interval_us END"
     first_s = "least(tick_s, jobs_s)"
@@ -200,7 +200,7 @@ def _node_entries() -> str:
         **_flow("cpu_s", busy, covered_s),
         **reservation("core", "cpu.reserved_cores"),
         **reservation("gpu", "reserved_gpus"),
-        **_flows({f"{state}_card_s": f"{state}_cards" for state in GPU_STATES}, "tick_s"),
+        **_flows({f"{state}_card_s": f"{state}_whole" for state in GPU_STATES}, "tick_s"),
         **_flows({f"{state}_instance_s": f"{state}_instances" for state in GPU_STATES}, "slow_s"),
         **_cpu_use(*cpu_use),
         **_GPU_USE_FIGURES,
@@ -215,11 +215,11 @@ def _node_entries() -> str:
         ) USING (sample_id)
         LEFT JOIN (
             SELECT sample_id, {_GPU_USE}, max(span_s) AS slow_s,
-                sum(busy) FILTER (NOT is_instance) AS busy_cards,
-                sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (NOT is_instance) AS active_cards,
+                sum(busy) FILTER (NOT is_instance) AS busy_whole,
+                sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (NOT is_instance) AS active_whole,
                 sum(busy) FILTER (is_instance) AS busy_instances,
                 sum((busy >= {IDLE_GPU_PCT} / 100)::INT) FILTER (is_instance) AS active_instances,
-                nullif(count(busy) FILTER (NOT is_instance), 0) AS measured_cards,
+                nullif(count(busy) FILTER (NOT is_instance), 0) AS measured_whole,
                 nullif(count(busy) FILTER (is_instance), 0) AS measured_instances
             FROM units GROUP BY ALL
         ) USING (sample_id)

@@ -59,9 +59,9 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
             # Virtual functions are left out of the links: there may be hundreds, all where their adapter is.
             if location and not adapter.has(guard, "device/physfn"):
                 physical[adapter.name] = location
-        inventory.gpus, inventory.links = [replace(card) for card in inventory.gpus], list(inventory.links)
-        for card in inventory.gpus:
-            inventory.links += self._link_to_adapters(guard, card, physical, inventory.numa_nodes)
+        inventory.gpus, inventory.links = [replace(gpu) for gpu in inventory.gpus], list(inventory.links)
+        for gpu in inventory.gpus:
+            inventory.links += self._link_to_adapters(guard, gpu, physical, inventory.numa_nodes)
         if inventory.gpus:
             self.gpus.add_host_facts(guard, inventory)
         return inventory
@@ -73,18 +73,18 @@ class InventoryCollector(GpuDependentCollector[Inventory]):
                 sample.inventory = self._sent = inventory
 
     def _link_to_adapters(
-        self, guard: Guard, card: GpuInventory, adapters: dict[str, PciLocation], numa_nodes: int | None
+        self, guard: Guard, gpu: GpuInventory, adapters: dict[str, PciLocation], numa_nodes: int | None
     ) -> list[Link]:
-        """Return the card's PCIe path to each adapter, and fill in its NUMA node and nearest adapters."""
-        read = partial(locate, self.settings.root / f"sys/bus/pci/devices/{card.pci}")
-        if not (location := card.pci and guard.attempt("the PCIe location", read, f"GPU {card.device}")):
+        """Return the GPU's PCIe path to each adapter, and fill in its NUMA node and nearest adapters."""
+        read = partial(locate, self.settings.root / f"sys/bus/pci/devices/{gpu.pci}")
+        if not (location := gpu.pci and guard.attempt("the PCIe location", read, f"GPU {gpu.device}")):
             return []
         if location.numa_node is not None:
-            card.numa_node = location.numa_node
+            gpu.numa_node = location.numa_node
         paths = {name: path_between(location, other, numa_nodes) for name, other in adapters.items()}
-        card.nearest_path = min(paths.values(), key=PATHS.index, default=None)
-        card.nearest_adapters = [name for name, path in paths.items() if path == card.nearest_path]
-        return [Link(card.device, "adapter", name, path) for name, path in paths.items()]
+        gpu.nearest_path = min(paths.values(), key=PATHS.index, default=None)
+        gpu.nearest_adapters = [name for name, path in paths.items() if path == gpu.nearest_path]
+        return [Link(gpu.device, "adapter", name, path) for name, path in paths.items()]
 
 
 @lru_cache  # Adapters do not move, and following their links is slow.
@@ -128,9 +128,9 @@ def _changes(before: Inventory, after: Inventory, ts_us: int) -> Iterator[Event]
         ("device_removed", "is gone", before, after),
         ("device_added", "has appeared", after, before),
     ]:
-        for card in having.gpus:
-            if card.uuid not in {one.uuid for one in lacking.gpus}:
-                yield Event(ts_us, kind, f"GPU {card.device} {verb}", device=card.device, uuid=card.uuid)
+        for gpu in having.gpus:
+            if gpu.uuid not in {one.uuid for one in lacking.gpus}:
+                yield Event(ts_us, kind, f"GPU {gpu.device} {verb}", device=gpu.device, uuid=gpu.uuid)
         for adapter in having.adapters:
             if adapter.device not in {one.device for one in lacking.adapters}:
                 yield Event(ts_us, kind, f"The adapter {adapter.device} {verb}", device=adapter.device)

@@ -88,7 +88,7 @@ class ProcessCollector(GpuDependentCollector[_NodeProcesses]):
             fix = "Share the host's PID namespace."
             guard.report("the host's processes", "absent", "the agent runs in a container", fix)
         if on_gpus.why_hidden:
-            # The gpu collector reports it as absent, since "denied" there would mean that cards are hidden.
+            # The gpu collector reports it as absent, since "denied" there would mean that GPUs are hidden.
             guard.errors.append(replace(on_gpus.why_hidden, state="denied"))
 
     def _named(self, guard: Guard, on_gpu: GpuProcessReading, process: _Process | None) -> GpuProcessReading:

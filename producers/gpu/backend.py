@@ -18,37 +18,37 @@ HOST_FACTS_TIMEOUT_S = 10  # How long a program that `add_host_facts` runs may t
 
 class GpuProcesses(msgspec.Struct, frozen=True):
     readings: list[GpuProcessReading] = []
-    is_complete: bool = False  # Whether every working card has listed its processes.
+    is_complete: bool = False  # Whether every working GPU has listed its processes.
     why_hidden: CollectionError | None = None  # Set if the agent cannot see them, as in a container.
 
 
-class DriverCards(NamedTuple):
-    """The cards that the kernel's driver lists, including those that the settings exclude.
+class DriverGpus(NamedTuple):
+    """The GPUs that the kernel's driver lists, including those that the settings exclude.
 
-    Each partition of an AMD card is listed too, with its number as the PCI function of the card's address.
+    Each partition of an AMD GPU is listed too, with its number as the PCI function of the GPU's address.
     """
 
-    minors: dict[str, int | None]  # The number of each card's file under /dev, by its PCI address.
+    minors: dict[str, int | None]  # The number of each GPU's file under /dev, by its PCI address.
     node_has_gpus: bool  # Also true if the kernel has some that it does not list.
-    # From each name that a scheduler may use for an AMD card or partition to its UUID.
+    # From each name that a scheduler may use for an AMD GPU or partition to its UUID.
     aliases: dict[str, str] = {}  # noqa: RUF012
 
 
 class GpuBackend(Collector):
-    """The `gpu` collector. It adds the cards' readings, and tells other collectors about the cards."""
+    """The `gpu` collector. It adds the GPUs' readings, and tells other collectors about the GPUs."""
 
     name, needs_gpus = "gpu", True
-    inventory: Inventory  # The last known one: cards stay listed while their driver is away.
+    inventory: Inventory  # The last known one: GPUs stay listed while their driver is away.
     processes: GpuProcesses
-    awaits_processes: bool  # Whether the cards answer, but have not listed processes in this slow interval.
-    lost_devices: list[str]  # The cards that the driver counts, but cannot reach.
+    awaits_processes: bool  # Whether the GPUs answer, but have not listed processes in this slow interval.
+    lost_devices: list[str]  # The GPUs that the driver counts, but cannot reach.
 
     @abstractmethod
-    def list_cards(self) -> DriverCards:
-        """Ask the kernel for its cards. This may block, and works even if the collector is off."""
+    def list_gpus(self) -> DriverGpus:
+        """Ask the kernel for its GPUs. This may block, and works even if the collector is off."""
 
     def add_host_facts(self, guard: Guard, inventory: Inventory) -> None:
-        """Fill in the state of any services on the host that the cards depend on."""
+        """Fill in the state of any services on the host that the GPUs depend on."""
 
     @abstractmethod
     def find_fault(self, message: str) -> Event | None:

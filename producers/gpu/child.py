@@ -20,8 +20,8 @@ MakeReport = Callable[[bool], GpuReport]  # Its argument is whether the tick is 
 _SLOW_CALL_TIMEOUT_S = 2
 
 
-class CardReaders:
-    """Reads the cards under the same guards as the agent's collectors."""
+class GpuReaders:
+    """Reads the GPUs under the same guards as the agent's collectors."""
 
     def __init__(
         self,
@@ -38,28 +38,28 @@ class CardReaders:
     def report(self, is_slow_tick: bool) -> GpuReport:
         started_us, deadline_s = monotonic_us(), time.monotonic() + self._budget_s
         self._readings.start()
-        cards = self._readings.take(self._budget_s)
+        gpus = self._readings.take(self._budget_s)
         is_due, self._is_new = is_slow_tick or self._is_new, False
         if is_due:
             self._slow.start()
         slow_reports = self._slow.take(deadline_s - time.monotonic() if is_due else 0)
         return GpuReport(
             errors=self._readings.errors + self._slow.errors,
-            cards=cards,
+            gpus=gpus,
             lost=self._list_lost(),
             slow=slow_reports[0] if slow_reports else None,
             duration_us=monotonic_us() - started_us,
         )
 
 
-def serve(open_cards: Callable[[AgentSettings], MakeReport]) -> NoReturn:
+def serve(open_gpus: Callable[[AgentSettings], MakeReport]) -> NoReturn:
     # The agent decides when this process ends, by closing its input.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     # Whatever a library prints must stay out of the reports.
     reports = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    make_report = open_cards(load_section(AgentSettings))
+    make_report = open_gpus(load_section(AgentSettings))
     with suppress(BrokenPipeError):
         while request := os.read(0, 1):
             report = msgspec.msgpack.encode(make_report(request == SLOW_TICK))

@@ -1,4 +1,4 @@
-"""Reads a vendor's cards in a child process, so that its driver or library can crash or freeze alone."""
+"""Reads a vendor's GPUs in a child process, so that its driver or library can crash or freeze alone."""
 
 import asyncio
 import math
@@ -20,14 +20,14 @@ from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.producers.gpu.backend import GpuBackend, GpuProcesses
 from rackpulse.producers.gpu.pause import GpuPause
 from rackpulse.producers.gpu.report import (
-    ALL_CARDS,
+    ALL_GPUS,
     LENGTH,
     RETRY_FIX,
     SLOW_TICK,
     TICK,
     GpuReport,
     no_answer,
-    no_cards,
+    no_gpus,
 )
 from rackpulse.producers.runtime.health import CollectionError, Health
 from rackpulse.producers.runtime.read_queue import ReadQueue
@@ -36,17 +36,17 @@ from rackpulse.system.logs import log
 
 SILENCE_LIMIT_S = 10
 _WARM_UP_S = 3
-WAIT_FOR_EVERY_CARD_S = 60
+WAIT_FOR_EVERY_GPU_S = 60
 FIRST_RETRY_S = 1
 # Each try starts an interpreter, which a node without GPUs should seldom pay for.
 LONGEST_RETRY_S = 300
-_PAUSED = Health([CollectionError(ALL_CARDS, "paused", "an operator paused them", "Run `rackpulse resume`.")])
+_PAUSED = Health([CollectionError(ALL_GPUS, "paused", "an operator paused them", "Run `rackpulse resume`.")])
 
 
 class ChildBackend(GpuBackend):
     """Starts the child, gives each request a deadline, and starts it again after a failure or a pause."""
 
-    interface: ClassVar[str]  # What the child reads the cards through, as messages name it.
+    interface: ClassVar[str]  # What the child reads the GPUs through, as messages name it.
     child_module: ClassVar[str]
 
     def __init__(self, settings: AgentSettings, spool_folder: Path | None = None) -> None:
@@ -56,11 +56,11 @@ class ChildBackend(GpuBackend):
         self._request: asyncio.Task[None] | None = None
         self._retry_s = FIRST_RETRY_S
         self._retry_at_s = 0.0
-        self._listed_cards: set[str] | None = None
+        self._listed_gpus: set[str] | None = None
         self._first_slow_report_s = math.inf
-        self._uuids: dict[str, str] = {}  # By index, since a lost card no longer gives its UUID.
+        self._uuids: dict[str, str] = {}  # By index, since a lost GPU no longer gives its UUID.
         self.lost_devices: list[str] = []
-        self._cards: list[GpuReading] = []
+        self._gpus: list[GpuReading] = []
         self._mig: list[MigReading] = []
         self._events: list[Event] = []
         self._health: Health | None = None
@@ -69,7 +69,7 @@ class ChildBackend(GpuBackend):
 
     @abstractmethod
     def list_addresses(self) -> list[str]:
-        """Return the PCI addresses of the driver's cards, without asking the cards."""
+        """Return the PCI addresses of the driver's GPUs, without asking the GPUs."""
 
     @abstractmethod
     async def report_without_child(self) -> GpuReport | None:
@@ -85,19 +85,19 @@ class ChildBackend(GpuBackend):
 
     async def collect(self, is_slow_tick: bool, queue: ReadQueue) -> None:
         if is_slow_tick:
-            self._restart_if_cards_changed()
+            self._restart_if_gpus_changed()
             self.processes, self._has_slow_report = GpuProcesses(), False
-        self._cards = []
+        self._gpus = []
         request = SLOW_TICK if is_slow_tick else TICK
         has_answered = await self._request_within(0.9 * self._settings.interval, request)
         if not has_answered and self._health and self._health.has_values:
             self._health, self.processes = Health(no_answer(self.interface).errors), GpuProcesses()
-        self.awaits_processes = bool(self._cards) and not self._has_slow_report
+        self.awaits_processes = bool(self._gpus) and not self._has_slow_report
 
     def add_to(self, sample: Sample) -> None:
         known = [index for index in self.lost_devices if index in self._uuids]
         lost = [GpuReading(monotonic_us(), self._uuids[index], index, state="lost") for index in known]
-        sample.gpu += {card.uuid: card for card in [*lost, *self._cards]}.values()
+        sample.gpu += {gpu.uuid: gpu for gpu in [*lost, *self._gpus]}.values()
         sample.mig += self._mig
         sample.events += self._events
         self._mig, self._events = [], []
@@ -105,11 +105,11 @@ class ChildBackend(GpuBackend):
     def health(self) -> Health | None:
         return self._health
 
-    def name_card(self, fault: Event) -> Event:
-        """Fill in the index and UUID of the card at the fault's address, if it is known."""
-        for card in self.inventory.gpus:
-            if card.pci and short_pci_address(card.pci) == fault.pci:
-                fault.device, fault.uuid = card.device, card.uuid
+    def name_gpu(self, fault: Event) -> Event:
+        """Fill in the index and UUID of the GPU at the fault's address, if it is known."""
+        for gpu in self.inventory.gpus:
+            if gpu.pci and short_pci_address(gpu.pci) == fault.pci:
+                fault.device, fault.uuid = gpu.device, gpu.uuid
                 break
         return fault
 
@@ -141,7 +141,7 @@ class ChildBackend(GpuBackend):
         except TimeoutError:
             report = no_answer(self.interface)
         except (OSError, asyncio.IncompleteReadError, msgspec.DecodeError):
-            report = no_cards("failed", "failed", f"the {self.interface} process ended", RETRY_FIX)
+            report = no_gpus("failed", "failed", f"the {self.interface} process ended", RETRY_FIX)
         self._take(report)
         if report.state == "ready":
             self._retry_s = FIRST_RETRY_S
@@ -152,20 +152,20 @@ class ChildBackend(GpuBackend):
             await self._end_child()
 
     def _take(self, report: GpuReport) -> None:
-        self._health = Health(report.errors, bool(report.cards), report.duration_us)
-        self._cards = report.cards
+        self._health = Health(report.errors, bool(report.gpus), report.duration_us)
+        self._gpus = report.gpus
         self._events += report.events
-        self._uuids |= {card.device: card.uuid for card in report.cards if card.device}
+        self._uuids |= {gpu.device: gpu.uuid for gpu in report.gpus if gpu.device}
         if report.lost or report.state in ("ready", "absent"):
             self.lost_devices = report.lost
         if report.state != "ready":
             self.processes = GpuProcesses()
         elif slow := report.slow:
             self._mig, self.processes, self._has_slow_report = slow.mig, slow.processes, True
-            # A partial inventory would make a slow card look new later, so it is used only after a wait.
+            # A partial inventory would make a slow GPU look new later, so it is used only after a wait.
             self._first_slow_report_s = min(self._first_slow_report_s, time.monotonic())
-            is_overdue = time.monotonic() >= self._first_slow_report_s + WAIT_FOR_EVERY_CARD_S
-            if slow.has_every_card or (is_overdue and not self.inventory.gpus):
+            is_overdue = time.monotonic() >= self._first_slow_report_s + WAIT_FOR_EVERY_GPU_S
+            if slow.has_every_gpu or (is_overdue and not self.inventory.gpus):
                 self.inventory = slow.inventory
 
     async def _exchange(self, request: bytes) -> GpuReport:
@@ -191,17 +191,17 @@ class ChildBackend(GpuBackend):
         [length] = LENGTH.unpack(await self._child.stdout.readexactly(LENGTH.size))
         return msgspec.msgpack.decode(await self._child.stdout.readexactly(length), type=GpuReport)
 
-    def _restart_if_cards_changed(self) -> None:
-        """The child counts cards only when it starts, whereas the driver lists them as they come and go."""
+    def _restart_if_gpus_changed(self) -> None:
+        """The child counts GPUs only when it starts, whereas the driver lists them as they come and go."""
         try:
-            cards = set(self.list_addresses())
+            gpus = set(self.list_addresses())
         except OSError:
             return
-        if self._listed_cards not in (None, cards):
+        if self._listed_gpus not in (None, gpus):
             self._release()
             self._retry_s, self._retry_at_s = FIRST_RETRY_S, 0
-            self._health, self.lost_devices, self._uuids = None, [], {}  # Indexes may now mean other cards.
-        self._listed_cards = cards
+            self._health, self.lost_devices, self._uuids = None, [], {}  # Indexes may now mean other GPUs.
+        self._listed_gpus = gpus
 
     def _release(self) -> asyncio.Task[None]:
         """End the child in the background, since that may take longer than a tick."""

@@ -1,4 +1,4 @@
-"""Tells which vendors' cards a node has, without asking any card."""
+"""Tells which vendors' GPUs a node has, without asking any GPU."""
 
 import os
 from contextlib import suppress
@@ -7,17 +7,17 @@ from pathlib import Path
 
 from rackpulse.producers.host.sysfs import list_names, read_text
 
-AMD_CARDS, NVIDIA_CARDS = "sys/bus/pci/drivers/amdgpu", "proc/driver/nvidia/gpus"
+AMD_GPUS, NVIDIA_GPUS = "sys/bus/pci/drivers/amdgpu", "proc/driver/nvidia/gpus"
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def has_amd_driver(root: Path) -> bool:
-    return os.path.isdir(root / AMD_CARDS)
+    return os.path.isdir(root / AMD_GPUS)
 
 
-def has_nvidia_cards(root: Path) -> bool:
-    """Whether NVIDIA's driver has a card, or will get one from the bus when it loads."""
-    return os.path.isdir(root / NVIDIA_CARDS) or _is_nvidia_on_the_bus(root / "sys/bus/pci/devices")
+def has_nvidia_gpus(root: Path) -> bool:
+    """Whether NVIDIA's driver has a GPU, or will get one from the bus when it loads."""
+    return os.path.isdir(root / NVIDIA_GPUS) or _is_nvidia_on_the_bus(root / "sys/bus/pci/devices")
 
 
 @cache  # It reads hundreds of files.

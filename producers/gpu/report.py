@@ -1,4 +1,4 @@
-"""The requests and reports that pass between the agent and the child process that reads a vendor's cards."""
+"""The requests and reports that pass between the agent and the child process that reads a vendor's GPUs."""
 
 import struct
 from typing import Literal
@@ -11,7 +11,7 @@ from rackpulse.producers.gpu.backend import GpuProcesses
 from rackpulse.producers.runtime.health import CollectionError, State
 
 ChildState = Literal["ready", "starting", "absent", "failed"]
-ALL_CARDS = "GPUs"  # What an error is about when none of a vendor's cards is read.
+ALL_GPUS = "GPUs"  # What an error is about when none of a vendor's GPUs is read.
 RETRY_FIX = "The agent will try again. Look for the cause in the kernel log."
 TICK, SLOW_TICK = b"t", b"s"
 LENGTH = struct.Struct("!I")  # Comes before each report.
@@ -21,7 +21,7 @@ class SlowReport(msgspec.Struct):
     """The values that are read once in each slow interval."""
 
     inventory: Inventory
-    has_every_card: bool
+    has_every_gpu: bool
     mig: list[MigReading] = []
     processes: GpuProcesses = GpuProcesses()
 
@@ -29,21 +29,21 @@ class SlowReport(msgspec.Struct):
 class GpuReport(msgspec.Struct):
     state: ChildState = "ready"
     errors: list[CollectionError] = []
-    cards: list[GpuReading] = []
-    lost: list[str] = []  # The indexes of cards that the driver counts but cannot reach.
+    gpus: list[GpuReading] = []
+    lost: list[str] = []  # The indexes of GPUs that the driver counts but cannot reach.
     events: list[Event] = []
     slow: SlowReport | None = None
     duration_us: int | None = None
 
 
-def no_cards(child_state: ChildState, state: State, why: str, fix: str) -> GpuReport:
+def no_gpus(child_state: ChildState, state: State, why: str, fix: str) -> GpuReport:
     """Build the report of a child that gives no readings."""
-    return GpuReport(child_state, [CollectionError(ALL_CARDS, state, why, fix)])
+    return GpuReport(child_state, [CollectionError(ALL_GPUS, state, why, fix)])
 
 
 def no_answer(interface: str) -> GpuReport:
-    return no_cards("failed", "stalled", f"{interface} does not answer", RETRY_FIX)
+    return no_gpus("failed", "stalled", f"{interface} does not answer", RETRY_FIX)
 
 
-def lost_card(device: str | None) -> CollectionError:
+def lost_gpu(device: str | None) -> CollectionError:
     return CollectionError("readings", "failed", "the GPU is lost", REBOOT, f"GPU {device}")

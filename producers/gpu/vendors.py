@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event, Inventory, Sample
-from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses
-from rackpulse.producers.gpu.drivers import has_amd_driver, has_nvidia_cards
+from rackpulse.producers.gpu.backend import DriverGpus, GpuBackend, GpuProcesses
+from rackpulse.producers.gpu.drivers import has_amd_driver, has_nvidia_gpus
 from rackpulse.producers.gpu.nvidia.backend import NvidiaBackend
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import Health
@@ -17,7 +17,7 @@ from rackpulse.producers.runtime.read_queue import ReadQueue
 
 
 class AllVendors(GpuBackend):
-    """AMD's back end runs once its driver is loaded. NVIDIA's runs unless the node has only AMD's cards."""
+    """AMD's back end runs once its driver is loaded. NVIDIA's runs unless the node has only AMD's GPUs."""
 
     def __init__(self, settings: AgentSettings, spool_folder: Path | None = None) -> None:
         self._settings, self._spool_folder = settings, spool_folder
@@ -56,11 +56,11 @@ class AllVendors(GpuBackend):
     async def close(self) -> None:
         await asyncio.gather(*(one.close() for one in self._backends))
 
-    def list_cards(self) -> DriverCards:
-        lists = [one.list_cards() for one in self._backends]
+    def list_gpus(self) -> DriverGpus:
+        lists = [one.list_gpus() for one in self._backends]
         # If the source is off, nothing notices an AMD driver that loads late.
         has_unlisted = not self._has_amd and os.path.exists(self._settings.root / "sys/class/kfd")
-        return DriverCards(
+        return DriverGpus(
             {pci: minor for one in lists for pci, minor in one.minors.items()},
             has_unlisted or any(one.node_has_gpus for one in lists),
             {name: uuid for one in lists for name, uuid in one.aliases.items()},
@@ -79,8 +79,8 @@ class AllVendors(GpuBackend):
         root, before = self._settings.root, self._backends
         if not self._has_amd and not has_amd_driver(root):
             return []
-        others = [self._nvidia] if has_nvidia_cards(root) else []
-        # AMD's cards are renamed when NVIDIA's come or go, which needs a new back end for them.
+        others = [self._nvidia] if has_nvidia_gpus(root) else []
+        # AMD's GPUs are renamed when NVIDIA's come or go, which needs a new back end for them.
         if not self._has_amd or others != before[:-1]:
             from rackpulse.producers.gpu.amd.backend import AmdBackend
 
@@ -91,7 +91,7 @@ class AllVendors(GpuBackend):
         self.awaits_processes = any(one.awaits_processes for one in self._backends)
         self.lost_devices = [device for one in self._backends for device in one.lost_devices]
         self.inventory = _join_inventories([one.inventory for one in self._backends])
-        # A vendor that has no cards lists no processes, which must not make the other's list incomplete.
+        # A vendor that has no GPUs lists no processes, which must not make the other's list incomplete.
         lists = [one.processes for one in self._backends if one.inventory.gpus or one.processes.readings]
         processes = _join_processes(lists or [self._backends[0].processes])
         if processes != self.processes:  # The job collector looks up their cgroups for each new list.
@@ -104,7 +104,7 @@ def _join_inventories(inventories: list[Inventory]) -> Inventory:
     return replace(
         inventories[0],
         gpu_driver=", ".join(one.gpu_driver for one in inventories if one.gpu_driver) or None,
-        gpus=[card for one in inventories for card in one.gpus],
+        gpus=[gpu for one in inventories for gpu in one.gpus],
         links=[link for one in inventories for link in one.links],
     )
 

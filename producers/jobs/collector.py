@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Sample
 from rackpulse.model.units import MILLI
-from rackpulse.producers.gpu.backend import DriverCards, GpuBackend, GpuProcesses
+from rackpulse.producers.gpu.backend import DriverGpus, GpuBackend, GpuProcesses
 from rackpulse.producers.host.system import UserNames, is_in_container, read_boot_id
 from rackpulse.producers.jobs.cgroups.files import RECHECK_S, JobCgroup, ProcessFinder, entry, number, read
 from rackpulse.producers.jobs.gpu_owners import GpuOwners
@@ -54,7 +54,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         self._timer = Timer(RECHECK_S)
         self._tick_began_us = 0
         self._memory_bytes: int | None = None
-        self._driver: DriverCards | None = None
+        self._driver: DriverGpus | None = None
         self._gpu_owners = GpuOwners()
         self._gpu_processes = self._matched_gpu_processes = GpuProcesses()
         self._cpusets: JobCpus = {}
@@ -70,7 +70,7 @@ class JobCollector(ThreadedCollector[NodeJobs]):
         trackers = self._track(cgroups)
         if self._timer.take_turn():
             self._memory_bytes = guard.attempt("the node's memory", self._read_memory) or self._memory_bytes
-            self._driver = guard.attempt("the driver's GPUs", self._gpus.list_cards) or self._driver
+            self._driver = guard.attempt("the driver's GPUs", self._gpus.list_gpus) or self._driver
         self._match_gpu_processes(guard, trackers)
         oom_kills = None
         if any(cgroup.controller for cgroup in cgroups):  # Only cgroup v1 needs the node's count.

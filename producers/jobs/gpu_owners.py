@@ -8,27 +8,27 @@ from itertools import product
 from typing import NamedTuple
 
 from rackpulse.model import GpuInventory, JobUsageReading, MigReading, Sample
-from rackpulse.model.gpus.vendors import is_amd, is_whole_card
-from rackpulse.producers.gpu.backend import DriverCards
+from rackpulse.model.gpus.vendors import is_amd, is_whole_gpu
+from rackpulse.producers.gpu.backend import DriverGpus
 from rackpulse.producers.jobs.scheduler import GpuId, JobSnapshot, mig_alias
 
-CardOrder = tuple[str | None, ...]  # UUIDs of cards or AMD partitions by index, or None for one not read.
+GpuOrder = tuple[str | None, ...]  # UUIDs of GPUs or AMD partitions by index, or None for one not read.
 _RULED_OUT_S = 24 * 3600
 
 
 def possible_orders(
-    cards: Sequence[GpuInventory], driver: DriverCards | None, last_index: int
-) -> set[CardOrder]:
-    """Return the orders that the scheduler may use. There are none if it gave an index past the last card."""
+    gpus: Sequence[GpuInventory], driver: DriverGpus | None, last_index: int
+) -> set[GpuOrder]:
+    """Return the orders that the scheduler may use. There are none if it gave an index past the last GPU."""
     if not driver or None in driver.minors.values() or 0 < len(driver.minors) <= last_index:
         return set()
     if not driver.minors:
-        by_index = {int(card.device): card.uuid for card in cards if card.device.isdecimal()}
+        by_index = {int(gpu.device): gpu.uuid for gpu in gpus if gpu.device.isdecimal()}
         return {tuple(map(by_index.get, range(max(by_index, default=-1) + 1)))}
-    uuids = {card.pci: card.uuid for card in cards} | driver.aliases
+    uuids = {gpu.pci: gpu.uuid for gpu in gpus} | driver.aliases
     by_pci = sorted(driver.minors)
     orders = [by_pci, sorted(by_pci, key=lambda pci: driver.minors[pci] or 0)]
-    # With two vendors, either's cards may come first.
+    # With two vendors, either's GPUs may come first.
     orders += [
         sorted(order, key=lambda pci: pci in driver.aliases, reverse=is_amd_first)
         for order, is_amd_first in product(orders, (False, True))
@@ -36,31 +36,31 @@ def possible_orders(
     return {tuple(map(uuids.get, addresses)) for addresses in orders}
 
 
-def _cards_at(order: CardOrder, indexes: Iterable[int]) -> frozenset[str]:
+def _gpus_at(order: GpuOrder, indexes: Iterable[int]) -> frozenset[str]:
     return frozenset(uuid for index in indexes if index < len(order) and (uuid := order[index]))
 
 
 class GpuNumbering:
-    """Works out which card a scheduler means by an index.
+    """Works out which GPU a scheduler means by an index.
 
-    A site may number its cards by PCI address or by their files under /dev; Slurm does either, depending on
-    gres.conf. The node cannot tell which, except by seeing on which cards the jobs' processes run.
+    A site may number its GPUs by PCI address or by their files under /dev; Slurm does either, depending on
+    gres.conf. The node cannot tell which, except by seeing on which GPUs the jobs' processes run.
     """
 
     def __init__(self) -> None:
-        self._ruled_out_until_s: dict[CardOrder, float] = {}
+        self._ruled_out_until_s: dict[GpuOrder, float] = {}
 
-    def check(self, orders: set[CardOrder], indexes: frozenset[int], used: set[str]) -> bool:
-        """Rule out for a day each order in which the job would use others' cards. Return whether any fits."""
-        unfit = [order for order in orders if not used <= _cards_at(order, indexes)]
+    def check(self, orders: set[GpuOrder], indexes: frozenset[int], used: set[str]) -> bool:
+        """Rule out for a day each order in which the job would use others' GPUs. Return whether any fits."""
+        unfit = [order for order in orders if not used <= _gpus_at(order, indexes)]
         self._ruled_out_until_s |= dict.fromkeys(unfit, time.monotonic() + _RULED_OUT_S)
         return len(unfit) < len(orders)
 
-    def cards(self, orders: set[CardOrder], indexes: frozenset[int]) -> frozenset[str] | None:
-        """Return the cards at these indexes, or None unless the orders that are not ruled out agree."""
+    def gpus(self, orders: set[GpuOrder], indexes: frozenset[int]) -> frozenset[str] | None:
+        """Return the GPUs at these indexes, or None unless the orders that are not ruled out agree."""
         now_s = time.monotonic()
         trusted = (order for order in orders if self._ruled_out_until_s.get(order, -math.inf) < now_s)
-        answers = {_cards_at(order, indexes) for order in trusted}
+        answers = {_gpus_at(order, indexes) for order in trusted}
         return answers.pop() if len(answers) == 1 else None
 
 
@@ -82,13 +82,13 @@ class _Claims:
             self._holders[gpu].append(job)
 
     def mark(self, sample: Sample, split: set[str], *, knows_all: bool) -> None:
-        """Unless all jobs' GPUs are known, `reserved` is set only on cards that are fully taken."""
-        for card in sample.gpu:
-            held = sum(uuid == card.uuid for uuid, _ in self._holders)
-            if knows_all or held >= (card.mig_instances or 1):
-                card.reserved = held
-            if card.uuid not in split and (usage := self._sole_owner((card.uuid, None))):
-                card.job_id, card.run = usage.job_id, usage.run
+        """Unless all jobs' GPUs are known, `reserved` is set only on GPUs that are fully taken."""
+        for gpu in sample.gpu:
+            held = sum(uuid == gpu.uuid for uuid, _ in self._holders)
+            if knows_all or held >= (gpu.mig_instances or 1):
+                gpu.reserved = held
+            if gpu.uuid not in split and (usage := self._sole_owner((gpu.uuid, None))):
+                gpu.job_id, gpu.run = usage.job_id, usage.run
         for instance in sample.mig:
             if usage := self._sole_owner((instance.uuid, instance.gpu_instance), _devices(instance)):
                 instance.job_id, instance.run = usage.job_id, usage.run
@@ -111,23 +111,23 @@ class GpuOwners:
         self,
         sample: Sample,
         jobs: Sequence[JobSnapshot],
-        cards: Sequence[GpuInventory],
-        driver: DriverCards | None,
+        listed: Sequence[GpuInventory],
+        driver: DriverGpus | None,
         *,
         is_complete: bool,
     ) -> None:
         """Set the job and `reserved` of the sample's GPUs and MIG instances, and each job's count of GPUs."""
-        split = {card.uuid for card in sample.gpu if card.mig_instances is not None}
+        split = {gpu.uuid for gpu in sample.gpu if gpu.mig_instances is not None}
         self._instances = sample.mig or [one for one in self._instances if one.uuid in split]
         split |= {one.uuid for one in self._instances}
-        gpus: dict[str, GpuId] = {card.uuid: (card.uuid, None) for card in cards if card.uuid not in split}
+        gpus: dict[str, GpuId] = {gpu.uuid: (gpu.uuid, None) for gpu in listed if gpu.uuid not in split}
         gpus |= {uuid: (one.uuid, one.gpu_instance) for one in self._instances for uuid in _devices(one)}
         jobs = [self._with_mig_uuids(job) for job in jobs]
-        # Slurm's releases count MIG devices in different orders, which shifts the whole cards' indexes too.
+        # Slurm's releases count MIG devices in different orders, which shifts the whole GPUs' indexes too.
         has_mig = not all(map(is_amd, split))
         has_mig |= any(uuid.startswith("MIG-") for job in jobs for uuid in job.allocation.uuids)
         last_index = max((index for job in jobs for index in job.allocation.indexes), default=0)
-        orders = possible_orders(cards, driver, last_index) if cards and not has_mig else set()
+        orders = possible_orders(listed, driver, last_index) if listed and not has_mig else set()
 
         # Every job's evidence on the numbering is taken before any job's indexes are looked up.
         strays = [self._is_stray(job, gpus, orders) for job in jobs]
@@ -136,9 +136,9 @@ class GpuOwners:
             own = _JobGpus(frozenset(), False) if is_stray else self._gpus_of(job, gpus, orders)
             claims.add(job, own.gpus)
             job.reading.gpus = _count_gpus(job, own, len(gpus), driver, is_stray)
-            is_unsure |= bool(cards) and not own.is_exact
+            is_unsure |= bool(gpus) and not own.is_exact
         self.is_unsure = is_unsure  # Set once, since another thread reads it.
-        claims.mark(sample, split, knows_all=is_complete and not is_unsure and (bool(cards) or not jobs))
+        claims.mark(sample, split, knows_all=is_complete and not is_unsure and (bool(gpus) or not jobs))
 
     def _with_mig_uuids(self, job: JobSnapshot) -> JobSnapshot:
         """Replace each `mig_alias` in the job's allocation with the UUID that it stands for."""
@@ -150,7 +150,7 @@ class GpuOwners:
         uuids = frozenset(known.get(name, name) for name in job.allocation.uuids)
         return job._replace(allocation=job.allocation._replace(uuids=uuids))
 
-    def _is_stray(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> bool:
+    def _is_stray(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[GpuOrder]) -> bool:
         """Whether the job runs on a GPU that was not allocated to it."""
         allocation = job.allocation
         if not allocation.is_complete or not job.used_gpus:
@@ -164,21 +164,21 @@ class GpuOwners:
         used = {names.get(gpu, gpu[0]) for gpu in job.used_gpus}
         return bool(orders) and not self._numbering.check(orders, allocation.indexes, used)
 
-    def _gpus_of(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[CardOrder]) -> _JobGpus:
+    def _gpus_of(self, job: JobSnapshot, gpus: dict[str, GpuId], orders: set[GpuOrder]) -> _JobGpus:
         allocation = job.allocation
         names: frozenset[str] | None = allocation.uuids
         if len(allocation.uuids) < len(allocation.indexes):
-            names = self._numbering.cards(orders, allocation.indexes)
+            names = self._numbering.gpus(orders, allocation.indexes)
         found = job.used_gpus | {gpus[name] for name in names or allocation.uuids if name in gpus}
-        # An unknown card is one that the settings exclude, but an unknown part of one may be on any card.
-        is_identified = names is not None and all(name in gpus or is_whole_card(name) for name in names)
+        # An unknown GPU is one that the settings exclude, but an unknown part of one may be on any GPU.
+        is_identified = names is not None and all(name in gpus or is_whole_gpu(name) for name in names)
         has_all = bool(gpus) and found.issuperset(gpus.values())
         has_its_own = allocation.is_complete and (is_identified or len(found) == len(allocation.indexes))
         return _JobGpus(found, has_all or has_its_own)
 
 
 def _count_gpus(
-    job: JobSnapshot, own: _JobGpus, total: int, driver: DriverCards | None, is_stray: bool
+    job: JobSnapshot, own: _JobGpus, total: int, driver: DriverGpus | None, is_stray: bool
 ) -> int | None:
     """Return None if the job shares its GPUs, or may have some that are not known."""
     allocation = job.allocation
@@ -188,8 +188,8 @@ def _count_gpus(
         return len(allocation.indexes)
     if not driver:
         return None
-    listed_cards = {pci.partition(".")[0] for pci in driver.minors}
-    if own.is_exact and len(listed_cards) <= len({uuid for uuid, _ in own.gpus}):
+    listed_gpus = {pci.partition(".")[0] for pci in driver.minors}
+    if own.is_exact and len(listed_gpus) <= len({uuid for uuid, _ in own.gpus}):
         return total  # It has all of the node's GPUs.
     return None if driver.node_has_gpus or total or allocation.indexes else 0
 

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 from rackpulse.model import JobUsageReading, NodeStateRecord
 from rackpulse.model.readings.base import Origin
-from rackpulse.producers.gpu.backend import DriverCards
+from rackpulse.producers.gpu.backend import DriverGpus
 from rackpulse.producers.jobs.cgroups.files import JobCgroup
 from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
-GpuId = tuple[str, int | None]  # A card's UUID, and under MIG one of its GPU instances.
+GpuId = tuple[str, int | None]  # A GPU's UUID, and under MIG one of its GPU instances.
 
 
 class GpuAllocation(NamedTuple):
@@ -29,12 +29,12 @@ class GpuHolder(NamedTuple):
     container: str
 
 
-GpuHolders = Mapping[str, set[GpuHolder]]  # By the UUID of a card or a MIG device.
+GpuHolders = Mapping[str, set[GpuHolder]]  # By the UUID of a GPU or a MIG device.
 
 
-def mig_alias(card_uuid: str, gpu_instance: int | str) -> str:
+def mig_alias(gpu_uuid: str, gpu_instance: int | str) -> str:
     """The stand-in for a MIG device's UUID, for a scheduler that knows only the instance's number."""
-    return f"MIG-{card_uuid}/gi{gpu_instance}"
+    return f"MIG-{gpu_uuid}/gi{gpu_instance}"
 
 
 class JobFacts(ABC):
@@ -94,11 +94,11 @@ class Scheduler(ABC):
         """Whether a job without a process still holds its resources. An ended job may leave its cgroup."""
         return False
 
-    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverCards | None) -> list[JobSnapshot]:
+    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverGpus | None) -> list[JobSnapshot]:
         """Make one snapshot of each job from those of its cgroups."""
         return parts
 
-    def gpu_holders(self, driver: DriverCards | None) -> GpuHolders | None:
+    def gpu_holders(self, driver: DriverGpus | None) -> GpuHolders | None:
         """Return the containers that hold each GPU, or None if jobs are not pods. This does not block."""
         return None
 

@@ -27,7 +27,7 @@ def _counter(name: str, meaning: str) -> MetricFamily:
 
 
 _CLOCK_REASONS = "Bit mask of what holds the clocks down."
-_CARD_FIELDS = {
+_GPU_FIELDS = {
     _gauge("DEV_GPU_UTIL", "Time in which a kernel ran, in %."): Field("util_pct"),
     _gauge("DEV_MEM_COPY_UTIL", "Time in which memory was read or written, in %."): Field("mem_util_pct"),
     _gauge("DEV_GPU_TEMP", "Core temperature, in C."): Field("temp_c"),
@@ -81,20 +81,20 @@ _NVLINK = _counter("DEV_NVLINK_BANDWIDTH_TOTAL", "NVLink traffic in both directi
 
 
 def dcgm_series(snapshot: Snapshot) -> Iterator[Series]:
-    """A split card gives memory and activity for each instance, and the rest once, so that sums are right."""
-    for card in snapshot.cards:
-        identity = card_labels(snapshot, card.uuid, card.device)
-        labels = {**identity, **_owner_labels(snapshot, card)}
-        yield from field_series(GPU, card, _CARD_FIELDS, labels)
-        if (bytes_per_s := snapshot.nvlink_bytes_per_s.get(card.uuid)) is not None:
+    """A split GPU gives memory and activity for each instance, and the rest once, so that sums are right."""
+    for gpu in snapshot.gpus:
+        identity = gpu_labels(snapshot, gpu.uuid, gpu.device)
+        labels = {**identity, **_owner_labels(snapshot, gpu)}
+        yield from field_series(GPU, gpu, _GPU_FIELDS, labels)
+        if (bytes_per_s := snapshot.nvlink_bytes_per_s.get(gpu.uuid)) is not None:
             yield Series(_NVLINK, labels, round(bytes_per_s / _NVLINK_UNIT_BYTES, 3))
-        yield from _last_xid(snapshot, card, labels)
-        instances = [one for one in snapshot.instances if one.uuid == card.uuid and card.mig_instances]
+        yield from _last_xid(snapshot, gpu, labels)
+        instances = [one for one in snapshot.instances if one.uuid == gpu.uuid and gpu.mig_instances]
         for instance in instances:
             own = {"GPU_I_PROFILE": instance.profile, "GPU_I_ID": str(instance.gpu_instance)}
             yield from _usage(MIG, instance, {**identity, **own, **_owner_labels(snapshot, instance)})
         if not instances:
-            yield from _usage(GPU, card, labels)
+            yield from _usage(GPU, gpu, labels)
 
 
 def _usage(family: Family, gpu: GpuReading | MigReading, labels: Labels) -> Iterator[Series]:
@@ -110,12 +110,12 @@ def _usage(family: Family, gpu: GpuReading | MigReading, labels: Labels) -> Iter
             yield Series(exported, labels, size_bytes // _MIB)
 
 
-def _last_xid(snapshot: Snapshot, card: GpuReading, labels: Labels) -> Iterator[Series]:
-    if codes := list(snapshot.xids.get(card.uuid, ())):
+def _last_xid(snapshot: Snapshot, gpu: GpuReading, labels: Labels) -> Iterator[Series]:
+    if codes := list(snapshot.xids.get(gpu.uuid, ())):
         explanation = explain("xid", codes[-1], "")
         meaning = explanation.meaning if explanation else None
         yield Series(_XID, {**labels, "err_code": str(codes[-1]), "err_msg": meaning}, codes[-1])
-    elif _is_nvidia(card.uuid) and card.state != "lost" and _would_see_xids(snapshot):
+    elif _is_nvidia(gpu.uuid) and gpu.state != "lost" and _would_see_xids(snapshot):
         yield Series(_XID, {**labels, "err_code": "0", "err_msg": "No Error"}, 0)
 
 
@@ -130,8 +130,8 @@ def _is_nvidia(uuid: str) -> bool:
     return uuid.startswith("GPU-")
 
 
-def card_labels(snapshot: Snapshot, uuid: str, index: str | None) -> Labels:
-    known = (card for card in snapshot.inventory.gpus if card.uuid == uuid)
+def gpu_labels(snapshot: Snapshot, uuid: str, index: str | None) -> Labels:
+    known = (gpu for gpu in snapshot.inventory.gpus if gpu.uuid == uuid)
     facts = next(known, GpuInventory(uuid, ""))
     drivers = (snapshot.inventory.gpu_driver or "").split(", ")  # With two vendors, NVIDIA's comes first.
     return {

@@ -33,7 +33,7 @@ class XidTally(NamedTuple):
 class Snapshot(NamedTuple):
     node: str
     taken_us: int  # By the monotonic clock.
-    cards: Sequence[GpuReading]
+    gpus: Sequence[GpuReading]
     instances: Sequence[MigReading]
     ports: Sequence[NicReading]
     inventory: Inventory
@@ -41,9 +41,9 @@ class Snapshot(NamedTuple):
     expected_gpus: int | None
     nvlink_bytes_per_s: Mapping[str, float | None]
     xids: Mapping[str, Mapping[int, XidTally]]
-    """Those since the agent started, by the card's UUID and the code. A card's latest code comes last."""
+    """Those since the agent started, by the GPU's UUID and the code. A GPU's latest code comes last."""
     amd_faults_us: Mapping[tuple[str, str], int]
-    """When each of amdgpu's faults last came since the agent started, by the card's UUID and the kind."""
+    """When each of amdgpu's faults last came since the agent started, by the GPU's UUID and the kind."""
     holders: GpuHolders | None  # None unless the jobs are pods.
     health: Mapping[str, Health]
 
@@ -51,9 +51,9 @@ class Snapshot(NamedTuple):
 class SnapshotTaker:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self._started_us = sampler, wall_clock_us()
-        [self._gpus] = (one for one in sampler.collectors if isinstance(one, GpuBackend))
+        [self._backend] = (one for one in sampler.collectors if isinstance(one, GpuBackend))
         [self._jobs] = (one for one in sampler.collectors if isinstance(one, JobCollector))
-        self._cards: dict[str, GpuReading] = {}
+        self._gpus: dict[str, GpuReading] = {}
         self._instances: list[MigReading] = []
         self._ports: dict[tuple[str, int | None], NicReading] = {}
         self._nvlink_rates: dict[str, float | None] = {}
@@ -64,9 +64,9 @@ class SnapshotTaker:
 
     def take(self, sample: Sample, expected_gpus: int | None = None) -> Snapshot:
         """Call it once for each sample, before the next is read."""
-        rates = {card.uuid: _nvlink_rate(self._cards.get(card.uuid), card) for card in sample.gpu}
-        self._cards = {card.uuid: card for card in [*_recent(self._cards.values()), *self._with_jobs(sample)]}
-        self._nvlink_rates = {uuid: rates.get(uuid, self._nvlink_rates.get(uuid)) for uuid in self._cards}
+        rates = {gpu.uuid: _nvlink_rate(self._gpus.get(gpu.uuid), gpu) for gpu in sample.gpu}
+        self._gpus = {gpu.uuid: gpu for gpu in [*_recent(self._gpus.values()), *self._with_jobs(sample)]}
+        self._nvlink_rates = {uuid: rates.get(uuid, self._nvlink_rates.get(uuid)) for uuid in self._gpus}
         self._instances = sample.mig or _recent(self._instances, 2 * sample.slow_tick_ms * 1000)
         ports = [*_recent(self._ports.values()), *(one for one in sample.nic if one.kind == "rdma")]
         self._ports = {(port.device, port.port): port for port in ports}
@@ -74,11 +74,11 @@ class SnapshotTaker:
         return Snapshot(
             node=sample.node,
             taken_us=monotonic_us(),
-            cards=[self._with_steady_energy(card) for card in self._cards.values()],
+            gpus=[self._with_steady_energy(gpu) for gpu in self._gpus.values()],
             instances=self._instances,
             ports=list(self._ports.values()),
-            inventory=self._gpus.inventory,
-            lost_devices=list(self._gpus.lost_devices),
+            inventory=self._backend.inventory,
+            lost_devices=list(self._backend.lost_devices),
             expected_gpus=expected_gpus,
             nvlink_bytes_per_s=self._nvlink_rates,
             xids=self._xids,
@@ -88,24 +88,24 @@ class SnapshotTaker:
         )
 
     def _with_jobs(self, sample: Sample) -> list[GpuReading]:
-        """If the read of the jobs has missed this tick, the cards keep their jobs, and so their series."""
-        if sample.job_usage or any(card.reserved is not None for card in sample.gpu):
+        """If the read of the jobs has missed this tick, the GPUs keep their jobs, and so their series."""
+        if sample.job_usage or any(gpu.reserved is not None for gpu in sample.gpu):
             self._jobs_read_us = monotonic_us()
         elif monotonic_us() - self._jobs_read_us <= _GRACE_US:
-            return [replace(card, job_id=self._cards.get(card.uuid, card).job_id) for card in sample.gpu]
+            return [replace(gpu, job_id=self._gpus.get(gpu.uuid, gpu).job_id) for gpu in sample.gpu]
         return sample.gpu
 
-    def _with_steady_energy(self, card: GpuReading) -> GpuReading:
-        """An AMD card's total may start again from any value, which Prometheus would take for a spike."""
-        if card.energy_mj is None or not is_amd(card.uuid):
-            return card
-        last_mj, total_mj = self._energies_mj.get(card.uuid, (card.energy_mj, 0))
-        total_mj += max(card.energy_mj - last_mj, 0)
-        self._energies_mj[card.uuid] = card.energy_mj, total_mj
-        return replace(card, energy_mj=total_mj)
+    def _with_steady_energy(self, gpu: GpuReading) -> GpuReading:
+        """An AMD GPU's total may start again from any value, which Prometheus would take for a spike."""
+        if gpu.energy_mj is None or not is_amd(gpu.uuid):
+            return gpu
+        last_mj, total_mj = self._energies_mj.get(gpu.uuid, (gpu.energy_mj, 0))
+        total_mj += max(gpu.energy_mj - last_mj, 0)
+        self._energies_mj[gpu.uuid] = gpu.energy_mj, total_mj
+        return replace(gpu, energy_mj=total_mj)
 
     def _count_faults(self, sample: Sample) -> None:
-        """The kernel log's history is left out, or each restart would raise alerts for repaired cards."""
+        """The kernel log's history is left out, or each restart would raise alerts for repaired GPUs."""
         for event in sorted(sample.events, key=lambda event: event.ts_us):
             if event.kind.startswith("amdgpu") and event.ts_us >= self._started_us:
                 self._amd_faults_us = self._amd_faults_us | {(event.uuid or "", event.kind): event.ts_us}

@@ -1,6 +1,6 @@
 """Records, beside the spool, the node's peak counts of GPUs, links and lanes, and when it was last repaired.
 
-A single sample cannot tell a card that has vanished from one that was never there, so `rackpulse health`
+A single sample cannot tell a GPU that has vanished from one that was never there, so `rackpulse health`
 compares its sample with these peaks.
 """
 
@@ -28,8 +28,8 @@ class Peak(msgspec.Struct, array_like=True):
 
 class KnownHardware(msgspec.Struct):
     gpus: dict[str, Peak] = {}  # It has one entry, `count`.
-    nvlinks: dict[str, Peak] = {}  # By the card's UUID.
-    pcie_lanes: dict[str, Peak] = {}  # By the card's UUID.
+    nvlinks: dict[str, Peak] = {}  # By the GPU's UUID.
+    pcie_lanes: dict[str, Peak] = {}  # By the GPU's UUID.
     rates_mbps: dict[str, Peak] = {}  # Of the RDMA ports that were up, by `DEVICE:PORT`.
 
 
@@ -83,8 +83,8 @@ class HardwareRecorder:
         up = (port for port in sample.nic if port.kind == "rdma" and port.state in UP_STATES)
         for peaks, name, value in [
             (known.gpus, "count", len(sample.gpu)),
-            *((known.nvlinks, card.uuid, card.nvlinks_up) for card in sample.gpu),
-            *((known.pcie_lanes, card.uuid, card.pcie_width) for card in sample.gpu),
+            *((known.nvlinks, gpu.uuid, gpu.nvlinks_up) for gpu in sample.gpu),
+            *((known.pcie_lanes, gpu.uuid, gpu.pcie_width) for gpu in sample.gpu),
             *((known.rates_mbps, f"{port.device}:{port.port}", port.rate_mbps or 1) for port in up),
         ]:
             peak = peaks.get(name) or Peak(0, 0)

@@ -42,7 +42,7 @@ async def compare(settings: AgentSettings) -> list[ValueComparison]:
     found: dict[Tool, dict[tuple[str | None, str | None], ValueComparison]] = defaultdict(dict)
     async with Sampler(replace(settings, interval=_TICK_S, slow_interval=_TICK_S)) as sampler:
         start_us = wall_clock_us()
-        await sampler.sample(start_us)  # A card's slow values appear in the readings after this one.
+        await sampler.sample(start_us)  # A GPU's slow values appear in the readings after this one.
         before = await asyncio.to_thread(_ask_tools, settings, unchecked)
         for number in range(1, _ROUNDS + 1):
             sample = await sampler.sample(start_us + number * _TICK_S * MICRO)

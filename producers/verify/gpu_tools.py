@@ -63,8 +63,8 @@ _AMD_SMI_FIELDS: _Fields = {
     "used": ("mem_used_bytes", MIB, 1),
     "total": ("mem_total_bytes", MIB, 1),
 }
-# A card's two lines in the table that amd-smi prints without arguments. Its MB are MiB.
-_AMD_SMI_CARD = re.compile(
+# A GPU's two lines in the table that amd-smi prints without arguments. Its MB are MiB.
+_AMD_SMI_GPU = re.compile(
     r"^\| (?P<pci>\w{4,8}:\w\w:\w\w\.\d) [^|\n]*\| (?P<memory_busy>\S+)(?: %)? +(?P<heat>\S+)"
     r"[^|\n]*? (?:(?P<power>\d+)/(?P<limit>\d+) W )?\|\n"
     r"\|(?P<mode>[^|\n]*)\| (?P<busy>\S+)[^|\n]*? (?:(?P<used>\d+)/(?P<total>\d+) MB )?\|",
@@ -92,33 +92,33 @@ def read_nvidia_smi(settings: AgentSettings) -> Iterator[ToolValue]:
 
 def read_rocm_smi(settings: AgentSettings) -> Iterator[ToolValue]:
     answer = ask_tool("rocm-smi", *_ROCM_SMI_FLAGS)
-    cards = json.loads(answer[answer.index("{") :])  # Warnings may come first.
-    texts = {card["PCI Bus"].lower(): card for name, card in cards.items() if name.startswith("card")}
+    gpus = json.loads(answer[answer.index("{") :])  # Warnings may come first.
+    texts = {gpu["PCI Bus"].lower(): gpu for name, gpu in gpus.items() if name.startswith("card")}
     return _amd_values(settings, texts, _ROCM_SMI_FIELDS)
 
 
 def read_amd_smi(settings: AgentSettings) -> Iterator[ToolValue]:
-    if not (cards := [card.groupdict() for card in _AMD_SMI_CARD.finditer(ask_tool("amd-smi"))]):
+    if not (gpus := [gpu.groupdict() for gpu in _AMD_SMI_GPU.finditer(ask_tool("amd-smi"))]):
         raise OSError("amd-smi prints no table of GPUs; before ROCm 7, use rocm-smi")
-    for card in cards:
-        if _SPLIT_MODE.search(card["mode"]):  # These may be the first partition's, and ours are the card's.
-            card |= dict.fromkeys(["busy", "used", "total"], "")
-    return _amd_values(settings, {card["pci"].lower(): card for card in cards}, _AMD_SMI_FIELDS)
+    for gpu in gpus:
+        if _SPLIT_MODE.search(gpu["mode"]):  # These may be the first partition's, and ours are the GPU's.
+            gpu |= dict.fromkeys(["busy", "used", "total"], "")
+    return _amd_values(settings, {gpu["pci"].lower(): gpu for gpu in gpus}, _AMD_SMI_FIELDS)
 
 
 def _amd_values(
     settings: AgentSettings, texts: Mapping[str, Mapping[str, str | None]], fields: _Fields
 ) -> Iterator[ToolValue]:
-    """Cards are matched by address, since each tool has its own order, and also numbers partitions."""
-    from rackpulse.producers.gpu.amd.identity import identify_cards
+    """GPUs are matched by address, since each tool has its own order, and also numbers partitions."""
+    from rackpulse.producers.gpu.amd.identity import identify_gpus
 
-    ours = {card.pci: card for card in identify_cards(settings)}
+    ours = {gpu.pci: gpu for gpu in identify_gpus(settings)}
     for pci, cells in texts.items():
-        card = ours.get(pci)
-        is_partition = not card and f"{pci[:-1]}0" in ours
-        if not is_partition and not (card and card.is_excluded(settings)):
+        gpu = ours.get(pci)
+        is_partition = not gpu and f"{pci[:-1]}0" in ours
+        if not is_partition and not (gpu and gpu.is_excluded(settings)):
             known = {name: text for name, text in cells.items() if text and not text.startswith("-")}
-            values = _numbers(card.label if card else f"GPU {pci}", known, fields)
+            values = _numbers(gpu.label if gpu else f"GPU {pci}", known, fields)
             yield from (one for one in values if one.value or one.field not in _NEVER_ZERO)
 
 

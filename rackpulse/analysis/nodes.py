@@ -82,7 +82,7 @@ class NodeSnapshot:
     latest: dict[Family, list[Row]]
     """Each device's last row, in natural order. An error counter holds its growth within `GROWTH_WITHIN`."""
     host: Row | None
-    cards: list[Row]
+    gpus: list[Row]
     adapters: list[Row]
     links: list[Row]
     alerts: list[Alert]
@@ -115,12 +115,12 @@ class NodeSnapshot:
     @property
     def free_gpus(self) -> int | None:
         """The number of healthy GPUs that no process uses. None if that is unknown for any of them."""
-        working = [card for card in self.latest[GPU] if not gpu_faults(card, self.latest[GPU])]
+        working = [gpu for gpu in self.latest[GPU] if not gpu_faults(gpu, self.latest[GPU])]
         if not self.latest[GPU] or self.as_of != self.node_now:
             return None
-        if any(card["processes"] is None or self.is_stale(card) for card in working):
+        if any(gpu["processes"] is None or self.is_stale(gpu) for gpu in working):
             return None
-        return sum(card["processes"] == 0 for card in working)
+        return sum(gpu["processes"] == 0 for gpu in working)
 
 
 def node_snapshot(
@@ -139,16 +139,16 @@ def node_snapshot(
     def of_node(view: str) -> list[Row]:
         return select(connection, f"FROM {view} WHERE node = $node", node=node)
 
-    host, cards, adapters, links = map(of_node, _INVENTORY_VIEWS)
+    host, gpus, adapters, links = map(of_node, _INVENTORY_VIEWS)
     ticks = select_between(connection, _LAST_TICKS, last_seen - _LOOK_BACK, last_seen, node=node)
     last = {row["family"]: row["ts"] for row in ticks}
     latest = {
         family: _latest(connection, family, node, last[family.name]) if family.name in last else []
         for family in _FAMILIES
     }
-    partitioned = {card["uuid"] for card in latest[GPU] if card["mig_instances"]}
+    partitioned = {gpu["uuid"] for gpu in latest[GPU] if gpu["mig_instances"]}
     latest[MIG] = [instance for instance in latest[MIG] if instance["uuid"] in partitioned]
-    latest[GPU] = [card for card in latest[GPU] if not _was_replaced(card, latest[GPU])]
+    latest[GPU] = [gpu for gpu in latest[GPU] if not _was_replaced(gpu, latest[GPU])]
     if any(cpu["jobs"] == 0 for cpu in latest[CPU]):
         latest[JOB_USAGE] = []
     is_recent = "coalesce(node = $node, true) AND coalesce(resolved_at >= $since, true)"
@@ -157,7 +157,7 @@ def node_snapshot(
     events = _one_action_per_fault(map(explained, select(connection, _EVENTS, node=node)), alerts)
     as_of = last_seen if is_late else now + ahead
     return NodeSnapshot(
-        now, now + ahead, as_of, latest, next(iter(host), None), cards, adapters, links, alerts, events
+        now, now + ahead, as_of, latest, next(iter(host), None), gpus, adapters, links, alerts, events
     )
 
 
@@ -170,10 +170,10 @@ def _one_action_per_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> lis
     advised = {one.device for one in alerts if one.state == "firing" and one.action in REMEDIES}
     faults: dict[object, list[list[dict[str, Any]]]] = defaultdict(list)
     for row in (row for row in rows if row["severity"]):
-        of_card = faults[row["device"], row["uuid"]]
-        if not of_card or of_card[-1][-1]["ts"] - row["ts"] > _ONE_FAULT_WITHIN:
-            of_card.append([])
-        of_card[-1].append(row)
+        of_gpu = faults[row["device"], row["uuid"]]
+        if not of_gpu or of_gpu[-1][-1]["ts"] - row["ts"] > _ONE_FAULT_WITHIN:
+            of_gpu.append([])
+        of_gpu[-1].append(row)
     for fault in chain.from_iterable(faults.values()):
         remedy = strongest(row["action"] for row in fault)
         kept = next((row for row in fault if row["action"] == remedy and row["device"] not in advised), None)
@@ -183,8 +183,8 @@ def _one_action_per_fault(events: Iterable[Row], alerts: Sequence[Alert]) -> lis
     return [*rows]
 
 
-def _was_replaced(card: Row, cards: list[Row]) -> bool:
-    return any(other["device"] == card["device"] and other["ts"] > card["ts"] for other in cards)
+def _was_replaced(gpu: Row, gpus: list[Row]) -> bool:
+    return any(other["device"] == gpu["device"] and other["ts"] > gpu["ts"] for other in gpus)
 
 
 def _latest(connection: DuckDBPyConnection, family: Family, node: str, last: datetime) -> list[Row]:

@@ -29,7 +29,7 @@ from rackpulse.producers.collectors.kernel_log import KernelLogCollector
 from rackpulse.producers.collectors.registry import create_collectors
 from rackpulse.producers.gpu.backend import GpuBackend
 from rackpulse.producers.gpu.pause import GpuPause
-from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.gpu.report import ALL_GPUS
 from rackpulse.producers.host.sysfs import read_text
 from rackpulse.producers.runtime.health import FAULTS, CollectionError, Health
 from rackpulse.producers.runtime.known_hardware import (
@@ -123,12 +123,12 @@ async def take_snapshot(settings: AgentSettings, timeout_s: float, pause_s: floa
             is_waiting = len(healths) < len(sampler.collectors) or healths[gpus.name].state == "stalled"
             is_waiting = is_waiting or gpus.awaits_processes or kernel_log.is_catching_up
             ticks_left = 2 if is_waiting else ticks_left - 1
-        # A card that was lost before we started has not told its UUID, so the collector gives it no row.
-        unnamed = set(gpus.lost_devices) - {card.device for card in samples[-1].gpu}
+        # A GPU that was lost before we started has not told its UUID, so the collector gives it no row.
+        unnamed = set(gpus.lost_devices) - {gpu.device for gpu in samples[-1].gpu}
         samples[-1].gpu += [GpuReading(0, f"GPU {index}", index, state="lost") for index in sorted(unnamed)]
         silent = Health([CollectionError("everything", "stalled", f"no answer in {timeout_s:g} s")])
         healths = {one.name: silent for one in sampler.collectors} | sampler.health
-        has_gpus = samples[-1].gpu or healths[gpus.name].state != "absent" or gpus.list_cards().node_has_gpus
+        has_gpus = samples[-1].gpu or healths[gpus.name].state != "absent" or gpus.list_gpus().node_has_gpus
         return Snapshot(samples, healths, bool(has_gpus))
 
 
@@ -167,13 +167,13 @@ def judge(
 def _unreadable(snapshot: Snapshot, source: str) -> CollectionError | str | None:
     """What the source has failed to read, if that leaves too little to judge the node by."""
     health = snapshot.healths[source]
-    # On a node with two vendors, the other's cards still give rows.
-    of_all_cards = [error for error in health.errors if error.what == ALL_CARDS and error.fix]
+    # On a node with two vendors, the other's GPUs still give rows.
+    of_all_gpus = [error for error in health.errors if error.what == ALL_GPUS and error.fix]
     expects_gpus = source == "gpu" and snapshot.has_gpus and health.state != "off"
-    lacks_gpus = expects_gpus and (of_all_cards or not snapshot.latest(GPU))
+    lacks_gpus = expects_gpus and (of_all_gpus or not snapshot.latest(GPU))
     has_failed = health.state in ("failed", "denied") and not health.has_values
     if lacks_gpus or has_failed or health.state == "stalled":
-        return next(iter(of_all_cards or health.errors), "the GPUs that the kernel lists")
+        return next(iter(of_all_gpus or health.errors), "the GPUs that the kernel lists")
     return None
 
 
@@ -204,11 +204,11 @@ def _findings(
 
 def _remembered(known: KnownHardware) -> NodeState:
     """The rules' state for a node on which they have seen this hardware before."""
-    state = NodeState(card_count=Best(max((peak.value for peak in known.gpus.values()), default=0)))
+    state = NodeState(gpu_count=Best(max((peak.value for peak in known.gpus.values()), default=0)))
     for uuid, peak in known.nvlinks.items():
-        state.cards.setdefault(uuid, GpuHistory()).nvlinks = Best(peak.value)
+        state.gpus.setdefault(uuid, GpuHistory()).nvlinks = Best(peak.value)
     for uuid, peak in known.pcie_lanes.items():
-        state.cards.setdefault(uuid, GpuHistory()).pcie_lanes = Best(peak.value)
+        state.gpus.setdefault(uuid, GpuHistory()).pcie_lanes = Best(peak.value)
     for name, peak in known.rates_mbps.items():
         device, _, port = name.rpartition(":")
         if port.isdecimal():

@@ -93,31 +93,31 @@ def port_name(port: Row) -> str:
     return str(port["device"]) if port["port"] in (None, 1) else f"{port['device']}:{port['port']}"
 
 
-def gpu_faults(card: Row, peers: Sequence[Row]) -> list[str]:
+def gpu_faults(gpu: Row, peers: Sequence[Row]) -> list[str]:
     """The faults of a GPU that need an operator. Its peers show how many links should be up."""
-    of_amd, links = is_amd(card["uuid"]), f"{link_name(card['uuid'])}s"
+    of_amd, links = is_amd(gpu["uuid"]), f"{link_name(gpu['uuid'])}s"
     peers = [peer for peer in peers if is_amd(peer["uuid"]) == of_amd]
     usual_links = median_low([peer["nvlinks_up"] for peer in peers if peer["nvlinks_up"] is not None] or [0])
-    lacks_links = card["nvlinks_up"] is not None and card["nvlinks_up"] < usual_links
-    is_narrow = pcie.is_narrow(card) and pcie.is_working(card) and pcie.is_only_narrow_one(card, peers)
-    remedy = recovery(card["recovery_action"])
-    uncorrected = card["ecc_uncorrected_total"]
+    lacks_links = gpu["nvlinks_up"] is not None and gpu["nvlinks_up"] < usual_links
+    is_narrow = pcie.is_narrow(gpu) and pcie.is_working(gpu) and pcie.is_only_narrow_one(gpu, peers)
+    remedy = recovery(gpu["recovery_action"])
+    uncorrected = gpu["ecc_uncorrected_total"]
     faults = {
-        "off the bus": card["state"] == "lost",
-        "needs a reset": card["state"] == "reset required",
+        "off the bus": gpu["state"] == "lost",
+        "needs a reset": gpu["state"] == "reset required",
         f"the driver asks for: {remedy and remedy.asked}": remedy,
-        f"NVLink fabric: {card['nvlink_fabric']}": card["nvlink_fabric"] not in (None, FABRIC_OK),
+        f"NVLink fabric: {gpu['nvlink_fabric']}": gpu["nvlink_fabric"] not in (None, FABRIC_OK),
         counted(uncorrected or 0, "uncorrected ECC error"): uncorrected,
-        "a bad page could not be retired" if of_amd else "a row could not be remapped": card["remap_failed"],
-        "a row remap waits for a reset": card["remap_pending"],
-        "a page retirement waits for a reset": card["retirement_pending"],
-        f"PCIe x{card['pcie_width']} of x{card['pcie_width_top']}": is_narrow,
-        f"{card['nvlinks_up']} {links} up, against {usual_links} on its peers": lacks_links,
+        "a bad page could not be retired" if of_amd else "a row could not be remapped": gpu["remap_failed"],
+        "a row remap waits for a reset": gpu["remap_pending"],
+        "a page retirement waits for a reset": gpu["retirement_pending"],
+        f"PCIe x{gpu['pcie_width']} of x{gpu['pcie_width_top']}": is_narrow,
+        f"{gpu['nvlinks_up']} {links} up, against {usual_links} on its peers": lacks_links,
     }
     return [fault for fault, holds in faults.items() if holds]
 
 
-def gpu_wear(card: Row) -> list[str]:
+def gpu_wear(gpu: Row) -> list[str]:
     """A GPU's accumulated error counts, which matter only if they keep growing."""
     counters = {
         "corrected ECC error": ["ecc_corrected"],
@@ -131,5 +131,5 @@ def gpu_wear(card: Row) -> list[str]:
         "deferred ECC error": ["ecc_deferred"],
         "XGMI error": ["xgmi_corrected_errors", "xgmi_uncorrected_errors"],
     }
-    totals = {noun: sum(card[f"{name}_total"] or 0 for name in names) for noun, names in counters.items()}
+    totals = {noun: sum(gpu[f"{name}_total"] or 0 for name in names) for noun, names in counters.items()}
     return [counted(total, noun) for noun, total in totals.items() if total]

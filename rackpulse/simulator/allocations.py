@@ -24,7 +24,7 @@ _FILLS_MEMORY_IN_US = 180 * MICRO
 
 
 class SimulatedRank(NamedTuple):
-    """A job's part on one card."""
+    """A job's part on one GPU."""
 
     job: SimulatedJob | None = None
     mean: Activity = Activity()
@@ -54,24 +54,24 @@ class JobTick:
         self.load = self.speed * self.pace * job.profile.load
 
     def ranks(self) -> dict[int, SimulatedRank]:
-        """The job's ranks on this node, by card. Most are alike, and are computed only once."""
+        """The job's ranks on this node, by GPU. Most are alike, and are computed only once."""
         known: dict[tuple[Activity, tuple[RankState, ...]], SimulatedRank] = {}
         ranks = {}
-        for card in self.job.cards:
-            rank_states = tuple(slowdown.rank_state_of(self._node, card) for _, slowdown in self._stretches)
-            key = self.job.usual_activity(self._node, card), rank_states
-            ranks[card] = known[key] = known.get(key) or self._rank(card, key[0])
+        for gpu in self.job.gpus:
+            rank_states = tuple(slowdown.rank_state_of(self._node, gpu) for _, slowdown in self._stretches)
+            key = self.job.usual_activity(self._node, gpu), rank_states
+            ranks[gpu] = known[key] = known.get(key) or self._rank(gpu, key[0])
         return ranks
 
-    def _rank(self, card: int, usual: Activity) -> SimulatedRank:
+    def _rank(self, gpu: int, usual: Activity) -> SimulatedRank:
         if not usual.computing:
             return SimulatedRank(self.job)
         over_tick, over_second = (_with_ripple(usual, wave) for wave in self._ripples)
         mean = [0.0] * len(usual)
         for weight, slowdown in self._stretches:
-            part = activity(slowdown.rank_state_of(self._node, card), slowdown.speed, over_tick)
+            part = activity(slowdown.rank_state_of(self._node, gpu), slowdown.speed, over_tick)
             mean = [total + weight * share for total, share in zip(mean, part, strict=True)]
-        rank_state = self._latest.rank_state_of(self._node, card)
+        rank_state = self._latest.rank_state_of(self._node, gpu)
         return SimulatedRank(
             self.job,
             Activity(*mean),

@@ -1,6 +1,6 @@
 """The GPU models that the simulator knows, and a chip's clock, power and heat.
 
-The power of a spinning card is from public reports of hangs, except the A4000's and the MI300X's.
+The power of a spinning GPU is from public reports of hangs, except the A4000's and the MI300X's.
 The other figures are plausible, and are not fitted to a measurement.
 """
 
@@ -29,7 +29,7 @@ class GpuModel(NamedTuple):
     """Its power while it waits in a collective."""
     nvlinks: int = 0
     reports_activity: bool = False
-    """Whether it reports SM, tensor and DRAM activity, as Hopper and later data-centre cards do."""
+    """Whether it reports SM, tensor and DRAM activity, as Hopper and later data-centre GPUs do."""
     is_integrated: bool = False
     """It shares the host's memory, so it reports no power limit, and a memory activity of 0%."""
 
@@ -51,7 +51,7 @@ class Chip:
     def __init__(self, rng: random.Random, index: int, model: GpuModel) -> None:
         self._model, self._leak = model, rng.gauss(1, 0.025)
         self._ambient_c = rng.uniform(24, 30)
-        c_per_w = rng.uniform(0.052, 0.062) + 0.008 * (index % 2)  # Odd cards sit behind even ones.
+        c_per_w = rng.uniform(0.052, 0.062) + 0.008 * (index % 2)  # Odd GPUs sit behind even ones.
         self._c_per_w = c_per_w * H100.limit_w / model.limit_w
         self.temp_c = self._ambient_c + self._c_per_w * model.idle_w
 

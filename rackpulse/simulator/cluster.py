@@ -19,7 +19,7 @@ HISTORY_S = 3 * 3600
 WORN_ERRORS_PER_S = 1 / 15
 _KINDS: tuple[Kind, ...] = ("h100", "h100", "mig", "cpu")
 _AMD_PLACES, _RACK_NODES = (10, 14), 16
-"""In each rack, these nodes have AMD's cards in place of MIG."""
+"""In each rack, these nodes have AMD's GPUs in place of MIG."""
 _AMD_FAULT_S = -600
 # When each fault starts, in seconds from the end of the history.
 _PAST_S = {"port_flapping": -8400, "oom_kill": -6600, "straggler_heat": -3900, "hang_dead_rank": -2400}
@@ -59,7 +59,7 @@ class DemoCluster:
         ]:
             if (start_us := live_us + after_s * MICRO) >= boot_us:
                 self._inject(kind, queue, start_us)
-        self._hang_amd_card(seed, live_us + _AMD_FAULT_S * MICRO)
+        self._hang_amd_gpu(seed, live_us + _AMD_FAULT_S * MICRO)
 
     def samples(self, ts_us: int, tick_ms: int) -> list[Sample]:
         """One sample of every node. This also plans the next recurring fault."""
@@ -77,7 +77,7 @@ class DemoCluster:
         )
         self.labels.append(inject(kind, self._rng, self.fleet, queue, start_us))
 
-    def _hang_amd_card(self, seed: int, start_us: int) -> None:
+    def _hang_amd_gpu(self, seed: int, start_us: int) -> None:
         """This fault has its own random generator, so that it changes no other fault."""
         queue = next((one for one in self.fleet.queues if one.spec.partition == "amd"), None)
         if queue and start_us - _BEFORE_US >= self._boot_us:
@@ -86,7 +86,7 @@ class DemoCluster:
             self.labels.append(gpus.amd_hang_and_reset(site)._replace(kind="amd_hang_and_reset"))
 
     def _wear_out(self, queue: Queue, live_us: int) -> None:
-        """The first node has a bad cable and a hot card throughout, and a card whose memory fails."""
+        """The first node has a bad cable and a hot GPU throughout, and a GPU whose memory fails."""
         always = any_site(self._rng, self.fleet, queue, TimeSpan(self._boot_us))
         always.port.counters.grow(always.span, symbol_errors=WORN_ERRORS_PER_S)
         self.worn_device = always.port.facts.device
@@ -105,10 +105,10 @@ def _specs(kinds: Mapping[str, Kind]) -> Iterator[QueueSpec]:
     whole, cpu = ([name for name in kinds if kinds[name] == kind] for kind in ("h100", "cpu"))
     yield QueueSpec("gpu", whole[:1], [workload.TRAINING], range(8))
     for n in range(1, len(whole), 2):
-        yield QueueSpec("gpu", whole[n : n + 2], workload.ON_WHOLE_CARDS, range(8))
+        yield QueueSpec("gpu", whole[n : n + 2], workload.ON_WHOLE_GPUS, range(8))
     for name, kind in kinds.items():
         if kind == "mig":
-            yield QueueSpec("mig", [name], workload.ON_MIG_CARDS, range(4))
+            yield QueueSpec("mig", [name], workload.ON_MIG_GPUS, range(4))
         elif kind == "mi300x":
             yield QueueSpec("amd", [name], [workload.TRAINING], range(8))
     yield from (QueueSpec("cpu", cpu[n : n + 2], workload.ON_MANY_CORES) for n in range(0, len(cpu), 2))

@@ -42,24 +42,24 @@ def clear_port_counters(rng: random.Random, fleet: Fleet, queue: Queue, at_us: i
 
 
 def reload_driver(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    """The driver is reloaded between two jobs, which clears the cards' counters."""
+    """The driver is reloaded between two jobs, which clears the GPUs' counters."""
     node = fleet.nodes[rng.choice(queue.spec.nodes)]
     for its_queue in node.queues:
         its_queue.vacate(TimeSpan(at_us, at_us + 2 * MINUTE_US))
-    for card in node.cards:
-        card.counters.clear_at(at_us + MINUTE_US)
+    for gpu in node.gpus:
+        gpu.counters.clear_at(at_us + MINUTE_US)
 
 
 def cap_power(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) -> None:
-    """The site lowers the limit of all the job's cards, so that they slow down together."""
+    """The site lowers the limit of all the job's GPUs, so that they slow down together."""
     if not (job := queue.job_at(at_us)):
         return
     span = TimeSpan(at_us, min(at_us + rng.randint(10, 40) * MINUTE_US, job.span.end_us))
-    cards = [fleet.nodes[name].cards[index] for name in job.nodes for index in job.cards]
-    limit_w, computing_w = cards[0].model.limit_w * rng.choice([8, 9, 10, 12]) / 14, job.profile.computing_w
-    for card in cards:
-        card.states.during(span, power_limit_w=limit_w)
-    chip = cards[0].chip
+    gpus = [fleet.nodes[name].gpus[index] for name in job.nodes for index in job.gpus]
+    limit_w, computing_w = gpus[0].model.limit_w * rng.choice([8, 9, 10, 12]) / 14, job.profile.computing_w
+    for gpu in gpus:
+        gpu.states.during(span, power_limit_w=limit_w)
+    chip = gpus[0].chip
     speed = chip.clock_share(computing_w, limit_w) / chip.clock_share(computing_w)
     queue.slowdowns.append(Slowdown(span, speed, "computing"))
 
@@ -69,9 +69,9 @@ def crash_application(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int
     if not (job := queue.job_at(at_us)):
         return
     node = fleet.nodes[rng.choice(job.nodes)]
-    card, dying = node.cards[rng.choice(job.cards)], lasting(at_us, rng.uniform(5, 40))
-    node.kernel_log.plan_xids(at_us, card, job, *[13] * rng.randint(3, 240), 43)
-    queue.slowdowns.append(Slowdown(dying, 0, "gone", node.name, card.index))
+    gpu, dying = node.gpus[rng.choice(job.gpus)], lasting(at_us, rng.uniform(5, 40))
+    node.kernel_log.plan_xids(at_us, gpu, job, *[13] * rng.randint(3, 240), 43)
+    queue.slowdowns.append(Slowdown(dying, 0, "gone", node.name, gpu.index))
     queue.vacate(TimeSpan(dying.end_us, dying.end_us + 2 * MINUTE_US), "FAILED")
 
 
@@ -79,7 +79,7 @@ def pause_on_host(rng: random.Random, fleet: Fleet, queue: Queue, at_us: int) ->
     """One rank works on a single core for a while, as between two epochs. It looks just like a hang."""
     if job := queue.job_at(at_us):
         span = lasting(at_us, rng.uniform(5, 35))
-        queue.slowdowns.append(Slowdown(span, 0, "idle", job.nodes[0], job.cards[0]))
+        queue.slowdowns.append(Slowdown(span, 0, "idle", job.nodes[0], job.gpus[0]))
 
 
 LOOK_ALIKES = (

@@ -21,11 +21,11 @@ from rackpulse.model import (
 )
 from rackpulse.model.gpus.vendors import is_amd
 from rackpulse.model.units import MICRO, MILLI
-from rackpulse.producers.gpu.report import lost_card, no_answer
+from rackpulse.producers.gpu.report import lost_gpu, no_answer
 from rackpulse.producers.runtime.health import Health
 from rackpulse.simulator.allocations import SimulatedAllocation, SimulatedRank, storage_bytes
-from rackpulse.simulator.cards import SimulatedAmdGpu, SimulatedGpu
 from rackpulse.simulator.chip import A4000, GB10, H100, L40S, MI300X, T4, GpuModel
+from rackpulse.simulator.gpus import SimulatedAmdGpu, SimulatedGpu
 from rackpulse.simulator.host import MOUNTS_GIB, Host
 from rackpulse.simulator.kernel_log import KernelLog
 from rackpulse.simulator.noise import jittered
@@ -34,7 +34,7 @@ from rackpulse.simulator.queue import Queue
 from rackpulse.simulator.timeline import Moment, StateTimeline, TimeSpan
 
 Kind = Literal["h100", "l40s", "a4000", "t4", "gb10", "mi300x", "mig", "cpu"]
-CARDS: dict[Kind, list[GpuModel]] = {
+GPUS: dict[Kind, list[GpuModel]] = {
     "h100": [H100] * 8,
     "l40s": [L40S] * 4,
     "a4000": [A4000] * 4,
@@ -62,9 +62,9 @@ class SimulatedNode:
         self.name, self._kind, self.queues = name, kind, queues
         self._rng = rng = random.Random(f"{seed}/{name}")
         self.states, self.host, self.kernel_log = StateTimeline(HostState(boot_us)), Host(rng), KernelLog()
-        card_class = SimulatedAmdGpu if kind == "mi300x" else SimulatedGpu
-        self.cards = [
-            card_class(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(CARDS[kind])
+        gpu_class = SimulatedAmdGpu if kind == "mi300x" else SimulatedGpu
+        self.gpus = [
+            gpu_class(rng, index, model, has_mig=kind == "mig") for index, model in enumerate(GPUS[kind])
         ]
         self.ports: list[SimulatedPort] = []
         for _ in range(8 if kind in ("h100", "mi300x") else 1):
@@ -74,13 +74,13 @@ class SimulatedNode:
         """The time and the job of each planned OOM kill."""
         self._allocations: list[SimulatedAllocation] = []
         self._boot_us = self._sampled_us = boot_us
-        self._present = self.cards
+        self._present = self.gpus
         self._slow_tick: int | None = None
         self._gpu_state = "ok"
 
     @property
     def devices(self) -> list[SimulatedGpu | SimulatedPort]:
-        return [*self.cards, *self.ports]
+        return [*self.gpus, *self.ports]
 
     def add_port(self, role: Role) -> None:
         self.ports.append(SimulatedPort(self._rng, len(self.ports), role))
@@ -94,8 +94,8 @@ class SimulatedNode:
         now = Moment(tick, ts_us + state.skew_us, tick.end_us - self._boot_us)
         self._advance(now)
         allocations, slow_tick_ms = self._allocations, max(tick_ms, _SLOW_TICK_MS)
-        ranks = {card: rank for one in allocations for card, rank in one.work.ranks().items()}
-        cards = [(card, ranks.get(card.index, SimulatedRank())) for card in self._present]
+        ranks = {gpu: rank for one in allocations for gpu, rank in one.work.ranks().items()}
+        gpus = [(gpu, ranks.get(gpu.index, SimulatedRank())) for gpu in self._present]
         sample = Sample(
             node=self.name,
             ts_us=now.ts_us,
@@ -105,7 +105,7 @@ class SimulatedNode:
             origin="simulated",
             events=self.kernel_log.read(now),
             cpu=[self.host.cpu(now, allocations)],
-            gpu=[card.reading(now, rank) for card, rank in cards],
+            gpu=[gpu.reading(now, rank) for gpu, rank in gpus],
             nic=[*self._port_readings(now, ranks), self.host.interface(now)],
             job_usage=[allocation.reading(now) for allocation in allocations],
         )
@@ -113,15 +113,15 @@ class SimulatedNode:
             if queue.spec.nodes[0] == self.name:
                 sample.job_records += queue.new_records(ts_us)
         if state.is_nvml_stalled:
-            sample.gpu, cards = [], []
+            sample.gpu, gpus = [], []
         if self._slow_tick is None:
             sample.inventory = _take_inventory(self._present, self.ports)
             line = f"INFO Simulating {self.name}: none of this was measured"
             sample.logs.append(LogLine(now.ts_us, "agent", line))
         slow_tick = now.ts_us // (slow_tick_ms * 1000)
         if slow_tick != self._slow_tick:
-            self._add_slow_readings(sample, now, cards)
-        if self.cards:
+            self._add_slow_readings(sample, now, gpus)
+        if self.gpus:
             health = _gpu_health(sample)
             if slow_tick != self._slow_tick or health.state != self._gpu_state:
                 sample.source.append(replace(health.as_reading("gpu"), monotonic_us=now.uptime_us))
@@ -130,7 +130,7 @@ class SimulatedNode:
         return sample
 
     def repair(self) -> None:
-        """End the faults that its cards and ports have now."""
+        """End the faults that its GPUs and ports have now."""
         for device in self.devices:
             device.states.repair(self._sampled_us)
             device.counters.repair(self._sampled_us)
@@ -141,10 +141,10 @@ class SimulatedNode:
         self.host.boot()
         for device in self.devices:
             device.counters.counts.clear()
-        # The driver numbers the cards that it finds, so those after a missing one move up.
-        self._present = [card for card in self.cards if card.states.at(boot_us).is_present]
-        for number, card in enumerate(self._present):
-            card.facts.device = str(number)
+        # The driver numbers the GPUs that it finds, so those after a missing one move up.
+        self._present = [gpu for gpu in self.gpus if gpu.states.at(boot_us).is_present]
+        for number, gpu in enumerate(self._present):
+            gpu.facts.device = str(number)
 
     def _advance(self, now: Moment) -> None:
         before, self._allocations = {one.job.job_id: one for one in self._allocations}, []
@@ -159,7 +159,7 @@ class SimulatedNode:
         self.host.advance(now, self._allocations)
 
     def _port_readings(self, now: Moment, ranks: dict[int, SimulatedRank]) -> list[NicReading]:
-        """Each card talks to other nodes through the port of its own number."""
+        """Each GPU talks to other nodes through the port of its own number."""
         readings = []
         for index, port in enumerate(self.ports):
             received_bytes = sent_bytes = 0.0
@@ -168,21 +168,21 @@ class SimulatedNode:
             elif (rank := ranks.get(index)) and rank.job and len(rank.job.nodes) > 1:
                 bytes_per_s = rank.job.profile.rdma_bytes_per_s * rank.mean.traffic
                 received_bytes = sent_bytes = bytes_per_s * now.elapsed_s
-            elif not self.cards:  # The messages of MPI.
+            elif not self.gpus:  # The messages of MPI.
                 busy = sum(one.work.pace for one in self._allocations if len(one.job.nodes) > 1)
                 received_bytes = sent_bytes = 5e9 * busy * now.elapsed_s
             readings.append(port.reading(now, received_bytes, sent_bytes))
         return readings
 
     def _add_slow_readings(
-        self, sample: Sample, now: Moment, cards: Sequence[tuple[SimulatedGpu, SimulatedRank]]
+        self, sample: Sample, now: Moment, gpus: Sequence[tuple[SimulatedGpu, SimulatedRank]]
     ) -> None:
         sample.perf, sample.lustre = self.host.sockets(now), [self.host.lustre(now)]
         sample.job_perf = [allocation.core_events(now) for allocation in self._allocations]
         sample.disk, sample.sensor = [self.host.disk(now)], self.host.sensors(now)
         sample.filesystem = [self.host.filesystem(now, mount) for mount in MOUNTS_GIB]
-        sample.mig = [instance for card, rank in cards for instance in card.instances(now, rank)]
-        sample.gpu_process = [process for card, rank in cards for process in card.processes(now, rank)]
+        sample.mig = [instance for gpu, rank in gpus for instance in gpu.instances(now, rank)]
+        sample.gpu_process = [process for gpu, rank in gpus for process in gpu.processes(now, rank)]
         sample.process = [ProcessReading(now.uptime_us, 812, "slurmd", "root", 1, 4, 30 * 2**20, "", 0)]
         for allocation in self._allocations:
             on_gpus = [one for one in sample.gpu_process if one.pgid == allocation.job.pgid]
@@ -212,34 +212,34 @@ class SimulatedNode:
 
 
 def _gpu_health(sample: Sample) -> Health:
-    lost = [lost_card(card.device) for card in sample.gpu if card.state == "lost"]
+    lost = [lost_gpu(gpu.device) for gpu in sample.gpu if gpu.state == "lost"]
     return Health(lost, has_values=True) if sample.gpu else Health(no_answer("NVML").errors)
 
 
-def _path(card: GpuInventory) -> str:
-    return "XGMI" if is_amd(card.uuid) else f"NV{card.nvlinks}" if card.nvlinks else "NODE"
+def _path(gpu: GpuInventory) -> str:
+    return "XGMI" if is_amd(gpu.uuid) else f"NV{gpu.nvlinks}" if gpu.nvlinks else "NODE"
 
 
 def _take_inventory(present: Sequence[SimulatedGpu], ports: Sequence[SimulatedPort]) -> Inventory:
-    cards, adapters = [replace(card.facts) for card in present], [port.facts for port in ports]
+    gpus, adapters = [replace(gpu.facts) for gpu in present], [port.facts for port in ports]
     compute_ports = sum(port.role == "compute" for port in ports)
-    links = [Link(one.device, "gpu", other.device, _path(one)) for one, other in permutations(cards, 2)]
-    has_nvidia = not all(is_amd(card.uuid) for card in cards)
-    for card_number, card in zip((card.index for card in present), cards, strict=True):
-        nearest = adapters[min(card_number, compute_ports - 1)]
-        card.nearest_adapters, card.nearest_path = [nearest.device], "PIX" if card.nvlinks else "PXB"
+    links = [Link(one.device, "gpu", other.device, _path(one)) for one, other in permutations(gpus, 2)]
+    has_nvidia = not all(is_amd(gpu.uuid) for gpu in gpus)
+    for gpu_number, gpu in zip((gpu.index for gpu in present), gpus, strict=True):
+        nearest = adapters[min(gpu_number, compute_ports - 1)]
+        gpu.nearest_adapters, gpu.nearest_path = [nearest.device], "PIX" if gpu.nvlinks else "PXB"
         for adapter in adapters:
-            far = "NODE" if adapter.numa_node == card.numa_node else "SYS"
-            path = card.nearest_path if adapter is nearest else far
-            links.append(Link(card.device, "adapter", adapter.device, path))
+            far = "NODE" if adapter.numa_node == gpu.numa_node else "SYS"
+            path = gpu.nearest_path if adapter is nearest else far
+            links.append(Link(gpu.device, "adapter", adapter.device, path))
     return Inventory(
         product="Simulated server",
         cpu_model="Simulated 48-core processor",
         numa_nodes=2,
-        gpu_driver="simulated" if cards else None,
+        gpu_driver="simulated" if gpus else None,
         imex_state="not installed" if has_nvidia else None,
         imex_channels=0 if has_nvidia else None,
-        gpus=cards,
+        gpus=gpus,
         adapters=adapters,
         links=links,
     )

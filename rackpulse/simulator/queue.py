@@ -23,7 +23,7 @@ class QueueSpec(NamedTuple):
     partition: str
     nodes: Sequence[str]
     profiles: Sequence[JobProfile]
-    cards: range = range(0)
+    gpus: range = range(0)
 
 
 class Queue:
@@ -120,10 +120,10 @@ class Queue:
     def _job(self, profile: JobProfile, span: TimeSpan) -> SimulatedJob:
         # Taken from the time, so that a later demo on the same store gives other ids.
         job_id = (1000 + span.start_us // MINUTE_US % 9000) * _MAX_QUEUES + self._number
-        nodes, cards = tuple(self.spec.nodes), self.spec.cards
-        pauses = plan_pauses(self._rng, profile.schedule, nodes, cards[0], span) if profile.schedule else ()
+        nodes, gpus = tuple(self.spec.nodes), self.spec.gpus
+        pauses = plan_pauses(self._rng, profile.schedule, nodes, gpus[0], span) if profile.schedule else ()
         prefix = f"{profile.account}/{profile.name}-" if profile.workload else ""
-        return SimulatedJob(f"{prefix}{job_id}", profile, span, nodes, cards, tuple(pauses))
+        return SimulatedJob(f"{prefix}{job_id}", profile, span, nodes, gpus, tuple(pauses))
 
     def _record(self, job: SimulatedJob, state: str, ended_us: int | None) -> JobRecord:
         profile, nodes = job.profile, len(job.nodes)

@@ -8,7 +8,7 @@ RankState = Literal["waiting", "computing", "stalling", "evaluating", "idle", "g
 """What a rank does with the time that the job loses.
 
 `waiting` spins in a collective. `computing` needs longer because its clock is low. `stalling` runs kernels
-that get less done, or nothing. `idle` holds its card and runs nothing, and `gone` has no process.
+that get less done, or nothing. `idle` holds its GPU and runs nothing, and `gone` has no process.
 """
 Store = Literal["disk", "lustre", "port"]
 """`port` is a file system over RDMA that has no statistics of its own."""
@@ -19,11 +19,11 @@ class Slowdown(NamedTuple):
     speed: float
     """The job's speed, as a share of its usual speed."""
     rank_state: RankState = "waiting"
-    """What the ranks named by `node` and `card` do."""
+    """What the ranks named by `node` and `gpu` do."""
     node: str | None = None
     """None for all nodes."""
-    card: int | None = None
-    """None for all cards."""
+    gpu: int | None = None
+    """None for all GPUs."""
     store: Store = "lustre"
     read_bytes_per_s: float = 0
     """This rate and the next apply to each node that `node` selects."""
@@ -33,15 +33,15 @@ class Slowdown(NamedTuple):
     def applies_to(self, node: str) -> bool:
         return self.node in (None, node)
 
-    def rank_state_of(self, node: str, card: int) -> RankState:
-        return self.rank_state if self.applies_to(node) and self.card in (None, card) else self.others_state
+    def rank_state_of(self, node: str, gpu: int) -> RankState:
+        return self.rank_state if self.applies_to(node) and self.gpu in (None, gpu) else self.others_state
 
 
 FULL_SPEED = Slowdown(TimeSpan(0, NEVER_US), 1)
 
 
 class Activity(NamedTuple):
-    """Shares of one card's time."""
+    """Shares of one GPU's time."""
 
     computing: float = 0
     useful: float = 0
@@ -63,11 +63,11 @@ _IN_LOST_TIME: dict[RankState, Activity] = {
 
 
 def activity(rank_state: RankState, speed: float, usual: Activity) -> Activity:
-    """A card's activity in a slowed job: its usual work, spread out, with `rank_state` filling the rest."""
+    """A GPU's activity in a slowed job: its usual work, spread out, with `rank_state` filling the rest."""
     shares = zip(usual, _IN_LOST_TIME[rank_state], strict=True)
     return Activity(*(working * speed + otherwise * (1 - speed) for working, otherwise in shares))
 
 
 def clock_share_for(speed: float, usual: Activity) -> float:
-    """The share of its usual clock at which one card slows its whole job to `speed`."""
+    """The share of its usual clock at which one GPU slows its whole job to `speed`."""
     return usual.computing * speed / activity("computing", speed, usual).computing

@@ -24,7 +24,7 @@ class PauseSchedule(NamedTuple):
 
 
 def plan_pauses(
-    rng: random.Random, schedule: PauseSchedule, nodes: Sequence[str], first_card: int, run: TimeSpan
+    rng: random.Random, schedule: PauseSchedule, nodes: Sequence[str], first_gpu: int, run: TimeSpan
 ) -> Iterator[Slowdown]:
     store: Store = rng.choice(get_args(Store))
     # Python starts, then the weights are read, and then all wait for the first node to index or compile.
@@ -33,11 +33,11 @@ def plan_pauses(
     barrier = lasting(loading.end_us, 0.4 * schedule.start_up_s)
     yield Slowdown(imports, 0, "gone", store=store, read_bytes_per_s=2e7)
     yield Slowdown(loading, 0, "idle", store=store, read_bytes_per_s=1e9)
-    yield Slowdown(barrier, 0, "idle", nodes[0], rng.choice([None, first_card]), store, read_bytes_per_s=5e7)
+    yield Slowdown(barrier, 0, "idle", nodes[0], rng.choice([None, first_gpu]), store, read_bytes_per_s=5e7)
 
     at_us, is_evaluation = barrier.end_us, False
-    checkpoint = _checkpoint(rng, nodes, first_card, store)
-    evaluation = Slowdown(TimeSpan(0, 0), 0, "evaluating", nodes[0], first_card)
+    checkpoint = _checkpoint(rng, nodes, first_gpu, store)
+    evaluation = Slowdown(TimeSpan(0, 0), 0, "evaluating", nodes[0], first_gpu)
     while (at_us := at_us + round(schedule.work_s * rng.uniform(0.9, 1.1) * MICRO)) < run.end_us:
         length_s = (schedule.evaluation_s if is_evaluation else schedule.checkpoint_s) * rng.uniform(0.8, 1)
         span = lasting(at_us, length_s)
@@ -45,13 +45,13 @@ def plan_pauses(
         at_us, is_evaluation = span.end_us, bool(schedule.evaluation_s) and not is_evaluation
 
 
-def _checkpoint(rng: random.Random, nodes: Sequence[str], first_card: int, store: Store) -> Slowdown:
+def _checkpoint(rng: random.Random, nodes: Sequence[str], first_gpu: int, store: Store) -> Slowdown:
     saving = Slowdown(TimeSpan(0, 0), 0, store=store, written_bytes_per_s=log_uniform(rng, 1e8, 3e9))
     return rng.choice(
         [
-            saving._replace(rank_state="idle", node=nodes[0], card=first_card),  # One rank saves for all.
+            saving._replace(rank_state="idle", node=nodes[0], gpu=first_gpu),  # One rank saves for all.
             saving._replace(rank_state="idle", node=rng.choice(nodes)),  # One replica saves its shards.
-            saving._replace(node=rng.choice(nodes)),  # A process without a card writes.
+            saving._replace(node=rng.choice(nodes)),  # A process without a GPU writes.
             saving._replace(rank_state="idle"),  # Every rank saves its own shard.
         ]
     )
@@ -69,14 +69,14 @@ class JobProfile(NamedTuple):
     used_gib: float
     gpus: int = 0
     load: float = 0.97
-    card_paces: tuple[float, ...] = (1,) * 8
+    gpu_paces: tuple[float, ...] = (1,) * 8
     later_nodes_pace: float = 1
     limit_minutes: int = 90
     metadata_ops_per_s: int = 20
     minutes: tuple[int, int] = (20, 35)
     """The shortest and the longest run time."""
     stage_loads: tuple[float, ...] = (1,)
-    """The load of each pipeline stage. A light stage spins while it waits, unlike a low `card_paces`."""
+    """The load of each pipeline stage. A light stage spins while it waits, unlike a low `gpu_paces`."""
     computing_w: float = 690
     """What a typical H100 would draw in this job's kernels, at the top clock."""
     step_s: float = 2.3
@@ -93,16 +93,16 @@ TRAINING = JobProfile(
 _TUNING = TRAINING._replace(name="finetune", user="user02", load=0.8)
 _SOLVING = JobProfile("cfd", "user04", "fluids", 64, 63, 600, 510)
 _SIDE_JOB = JobProfile("assemble", "user05", "genomes", 31, 30, 200, 170)
-ON_WHOLE_CARDS = (
+ON_WHOLE_GPUS = (
     TRAINING,
-    _TUNING._replace(name="one-gpu-script", card_paces=(1,) + (0,) * 7, busy_cores=3, used_gib=45),
+    _TUNING._replace(name="one-gpu-script", gpu_paces=(1,) + (0,) * 7, busy_cores=3, used_gib=45),
     _TUNING,
     TRAINING._replace(
         name="segment", user="user03", account="vision", load=0.12, busy_cores=90, metadata_ops_per_s=24_000
     ),
-    _TUNING._replace(name="pipeline-parallel", card_paces=(1,) * 6 + (0.45, 0.4)),
+    _TUNING._replace(name="pipeline-parallel", gpu_paces=(1,) * 6 + (0.45, 0.4)),
 )
-ON_MIG_CARDS = (
+ON_MIG_GPUS = (
     JobProfile("serve-chat", "user03", "vision", 48, 12, 256, 200, gpus=12, load=0.8, workload="Deployment"),
 )
 ON_MANY_CORES = (
@@ -118,7 +118,7 @@ ON_FEWER_CORES = (
 
 
 def any_training(rng: random.Random, gpus: int, minutes: tuple[int, int]) -> JobProfile:
-    """A random healthy training job with `gpus` cards on each node."""
+    """A random healthy training job with `gpus` GPUs on each node."""
     stages = [rng.uniform(0.7, 1) for _ in range(rng.choice([1, 1, 1, 2, 4, 8]))]
     return TRAINING._replace(
         cores=12 * gpus,
@@ -157,8 +157,8 @@ class SimulatedJob(NamedTuple):
     profile: JobProfile
     span: TimeSpan
     nodes: tuple[str, ...]
-    cards: range
-    """The indices of its cards, which are the same on each node."""
+    gpus: range
+    """The indices of its GPUs, which are the same on each node."""
     pauses: tuple[Slowdown, ...] = ()
     final_state: str = "COMPLETED"
 
@@ -169,10 +169,10 @@ class SimulatedJob(NamedTuple):
     def pace_on(self, node: str) -> float:
         return 1 if node == self.nodes[0] else self.profile.later_nodes_pace
 
-    def usual_activity(self, node: str, card: int) -> Activity:
-        profile, place, ranks = self.profile, self.cards.index(card), len(self.nodes) * len(self.cards)
-        rank = self.nodes.index(node) * len(self.cards) + place
-        pace = self.pace_on(node) * profile.card_paces[place]
+    def usual_activity(self, node: str, gpu: int) -> Activity:
+        profile, place, ranks = self.profile, self.gpus.index(gpu), len(self.nodes) * len(self.gpus)
+        rank = self.nodes.index(node) * len(self.gpus) + place
+        pace = self.pace_on(node) * profile.gpu_paces[place]
         busy = profile.load * pace
         computing = (
             busy * (1 - _IN_COLLECTIVES) * profile.stage_loads[rank * len(profile.stage_loads) // ranks]

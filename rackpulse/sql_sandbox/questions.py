@@ -68,8 +68,8 @@ _INDENTED = {
         where ts >= current_date - interval 13 days
         group by day order by day""",
     "Which GPUs run hotter than the others in their node?": """
-        -- The last 2 hours. Only minutes under load, since an idle card is always cooler.
-        with cards as (
+        -- The last 2 hours. Only minutes under load, since an idle GPU is always cooler.
+        with gpus as (
             select node, device, sum(temp_c * samples) / sum(samples) as temp_c
             from gpu_1m
             where ts > now() - interval 2 hours and util_pct > 80 and temp_c is not null
@@ -77,14 +77,14 @@ _INDENTED = {
         )
         select node, device, temp_c - median(temp_c) over (partition by node) as above_median_c,
             temp_c as temperature
-        from cards order by above_median_c desc limit 20""",
+        from gpus order by above_median_c desc limit 20""",
     "Which GPUs were slowed down by heat in the last day?": """
         select node, device, sum(heat_capped_s) / 60 as slowed_minutes, max(temp_c_max) as peak_c
         from gpu_1h
         where ts > now() - interval 1 day
         group by all having slowed_minutes > 0 order by slowed_minutes desc""",
     "Which GPUs had memory errors in the last two weeks?": """
-        -- By UUID, which follows a card to another slot.
+        -- By UUID, which follows a GPU to another slot.
         select arg_max(node, ts) as node, arg_max(device, ts) as device,
             sum(ecc_uncorrected) as uncorrected_errors, sum(ecc_corrected) as corrected_errors, uuid
         from gpu_1h

@@ -1,4 +1,4 @@
-"""The `node_devices` table: when each node's host, cards and ports were first and last seen.
+"""The `node_devices` table: when each node's host, GPUs and ports were first and last seen.
 
 It summarises the older files of the hourly tables, so that the `nodes` view need not read all history. The
 view takes only least, greatest and latest values, so reading a row both here and in its file does no harm.

@@ -82,7 +82,7 @@ def _reserved(unit: str) -> str:
     return f"{_rounded(f'sum(reserved_{unit}_s__sum)')} / nullif(sum(reserved_{unit}_s_span_s__sum), 0)"
 
 
-def _cards_and_instances(figure: str) -> str:
+def _gpus_and_instances(figure: str) -> str:
     return f"list_sum([{mean(f'{figure}_card_s')}, {mean(f'{figure}_instance_s')}])"
 
 
@@ -107,10 +107,10 @@ NODE_FIGURES = [
     Figure("cores", "cores", "Logical CPUs", "max(cores__max)"),
     Figure("cpu_util_pct", "%", "Busy over all cores", f"100 * {mean('cpu_s')} / nullif(max(cores__max), 0)"),
     *_CPUS,
-    Figure("gpus", "", "Whole cards and MIG instances, as Slurm counts", "coalesce(max(gpus__max), 0)"),
-    Figure("measured_gpus", "", "GPUs whose use was measured", _cards_and_instances("measured")),
-    Figure("active_gpus", "", "GPUs that were not idle", _cards_and_instances("active")),
-    Figure("busy_gpus", "", "The sum of the GPUs' busy shares", _cards_and_instances("busy")),
+    Figure("gpus", "", "Whole GPUs and MIG instances, as Slurm counts", "coalesce(max(gpus__max), 0)"),
+    Figure("measured_gpus", "", "GPUs whose use was measured", _gpus_and_instances("measured")),
+    Figure("active_gpus", "", "GPUs that were not idle", _gpus_and_instances("active")),
+    Figure("busy_gpus", "", "The sum of the GPUs' busy shares", _gpus_and_instances("busy")),
     *_GPUS,
     Figure("mig_profiles", "", "Profiles of its MIG instances", "string_split(max(mig_profiles__max), ',')"),
     *_REST,

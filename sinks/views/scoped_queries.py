@@ -45,7 +45,7 @@ def scoped_queries(whole: Queries, scope: Scope) -> dict[str, Callable[[], str]]
 
     queries = {name: whole[name] for name in _UNRESTRICTED} | job_queries(own_summaries)
     restrictions: dict[str, Callable[..., str]] = {
-        GPU.name: _of_own_cards,
+        GPU.name: _of_own_gpus,
         **dict.fromkeys(["mig", "job_usage"], _of_own_jobs),
         **dict.fromkeys([CPU.name, NIC.name, FILESYSTEM.name], _of_own_nodes),
     }
@@ -98,7 +98,7 @@ def _of_own_nodes(rows: str, runs: str, window_s: int, listed_in: str = "per_nod
     return f"FROM {rows} SEMI JOIN ({nodes}) ON node = own_node AND {_during(window_s)}"
 
 
-def _of_own_cards(rows: str, runs: str, window_s: int) -> str:
+def _of_own_gpus(rows: str, runs: str, window_s: int) -> str:
     """The rows of an imported GPU log name no job, so they are matched by node."""
     logged = f"(FROM {rows} WHERE origin = 'imported' AND job_id ISNULL)"
     of_jobs = _of_own_jobs(rows, runs, window_s)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 TICK_S, NOW_S = 5, 630
 RIGHT, OLD = 30, 99
-"""How busy the cards are, lately and earlier."""
+"""How busy the GPUs are, lately and earlier."""
 VIEWS = [
     *("nodes", "_distinct_gpu", *present.VIEWS, *SNAPSHOT_VIEWS),
     *(*ports.VIEWS, *efficiency.VIEWS, *recent.VIEWS),
@@ -60,9 +60,9 @@ def look(store, now_s=NOW_S):
         top = recent.stored_recent(views, "x", now)
         period = efficiency.choose_period(views, None, None, now)
         users = efficiency.report(views, period, "user").rows
-        [card] = state.latest[GPU]
+        [gpu] = state.latest[GPU]
         figures = {
-            "node": None if state.is_stale(card) else card["util_pct"],
+            "node": None if state.is_stale(gpu) else gpu["util_pct"],
             "heat": heat_by_node(views, HEATS["gpu_busy"], cluster).get("x", {}).get("GPU 0"),
             "fabric": next((port.rate_gbps for port in listed if port.node == "x"), None),
             "top": top.rows[GPU][-1]["util_pct"]

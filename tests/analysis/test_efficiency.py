@@ -21,12 +21,12 @@ def reported(store, by="node", since=None, until=None, now_s=10**5, ranking="gpu
 
 
 def examples_gpus(second, count, models, busy_pct, reserved_pct):
-    """The example's seven GPUs on a node with MIG are taken as two whole cards and five instances."""
+    """The example's seven GPUs on a node with MIG are taken as two whole GPUs and five instances."""
     count, active = int(count), int(reserved_pct) // 100
     shares_pct = [(int(busy_pct) + n) // active if n < active else 0 for n in range(count)]
     profiles = re.findall(r"a100-(\dg)-(\d+gb)", models)
     whole = 2 if profiles else count
-    cards = [
+    gpus = [
         {"uuid": f"GPU-{n}", "util_pct": shares_pct[n], "reserved": int(n < active)} for n in range(whole)
     ]
     instances = [
@@ -37,7 +37,7 @@ def examples_gpus(second, count, models, busy_pct, reserved_pct):
         for n in range(whole, count)
     ]  # fmt: skip
     cut = {"uuid": "GPU-cut", "mig_instances": len(instances), "reserved": max(active - whole, 0)}
-    return {"gpu": cards + [cut] * bool(instances), "mig": instances}
+    return {"gpu": gpus + [cut] * bool(instances), "mig": instances}
 
 
 def test_the_figures_of_the_university_of_cape_towns_report(store):
@@ -90,22 +90,22 @@ def test_without_slurm_use_is_shown_and_reservation_is_unknown(store):
 
 @pytest.fixture
 def three_hours(store):
-    """Sampled each minute. Ann has 4 cores and a card in the second hour, and Bob 2 cores from its start."""
+    """Sampled each minute. Ann has 4 cores and a GPU in the second hour, and Bob 2 cores from its start."""
 
     def tick(second):
         anns = [usage(second, "1", began=3600, user="ann", gpus=1)] * (3600 <= second <= 7200)
         bobs = [usage(second, "2", began=3600, busy=2, cores=2, cgroup_id=2, user="bob")] * (second >= 3600)
         busy_s = min(second, 3600) * 0.5 + min(max(second - 3600, 0), 3600) + max(second - 3600, 0) * 2
         power = {"packages": 1, "pkg_energy_range_uj": 10**15, "pkg_energy_uj": second * 200 * 10**6}
-        has_card = 3600 < second <= 7200
-        card = {
-            "util_pct": 25 * has_card,
+        has_gpu = 3600 < second <= 7200
+        gpu = {
+            "util_pct": 25 * has_gpu,
             "power_mw": 400_000,
-            "reserved": int(has_card),
-            "job_id": "1" if has_card else None,
+            "reserved": int(has_gpu),
+            "job_id": "1" if has_gpu else None,
         }
         return with_jobs(
-            second, *anns, *bobs, tick_s=60, cpu={"busy_us": round(busy_s * 1e6), **power}, gpu=card
+            second, *anns, *bobs, tick_s=60, cpu={"busy_us": round(busy_s * 1e6), **power}, gpu=gpu
         )
 
     history = {"origin": "imported", "cores": 10, "gpus": 2, "user": "cy", "account": "old"}
@@ -127,7 +127,7 @@ def test_hours_and_energy_over_a_period(three_hours):
     [node] = reported(three_hours, since=0, until=10_860).rows
     assert [node[f"{name}_core_hours"] for name in ("reserved", "used", "unused")] == pytest.approx([8, 5, 3])
     assert (node["cpu_efficiency_pct"], node["gpu_efficiency_pct"]) == pytest.approx((100 * 5 / 8, 25))
-    kwh = 0.4 * 0.75 + 0.2 * 3 / 8  # The card's idle share, and three of eight cores' share of the package.
+    kwh = 0.4 * 0.75 + 0.2 * 3 / 8  # The GPU's idle share, and three of eight cores' share of the package.
     assert (node["unused_gpu_hours"], node["unused_kwh"]) == pytest.approx((0.75, kwh))
 
     names = ("user", "reserved_core_hours", "cpu_efficiency_pct", "unused_core_hours", "unused_gpu_hours")
@@ -163,10 +163,10 @@ def test_nodes_that_take_turns_do_not_add_up(store):
 
 
 def test_accounting_replaces_sparse_samples_of_cores_but_not_of_gpus(store):
-    card = {"util_pct": 0, "reserved": 1, "job_id": "7"}
+    gpu = {"util_pct": 0, "reserved": 1, "job_id": "7"}
     summarise(
         store,
-        *(with_jobs(second, usage(second, gpus=1), tick_s=60, gpu=card) for second in range(60, 901, 60)),
+        *(with_jobs(second, usage(second, gpus=1), tick_s=60, gpu=gpu) for second in range(60, 901, 60)),
         told(3600, "7", "COMPLETED", ended=3600, cores=4, gpus=1, user="ann", cpu_time_us=3 * 3600 * 10**6),
         now_s=3600,
     )

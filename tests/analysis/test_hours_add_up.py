@@ -65,7 +65,7 @@ def runs_of_slot(draw, slot):
                 free_at,
                 nodes=draw(st.sampled_from([NODES, NODES[:1], NODES[1:]])),
                 slot=slot,
-                gpu=draw(st.sampled_from(["card", "mig", "shared"])),
+                gpu=draw(st.sampled_from(["gpu", "mig", "shared"])),
                 busy_cores=tuple(draw(st.lists(st.sampled_from([1, 0, 2.5, 4, 7]), min_size=1, max_size=3))),
                 gpu_pct=tuple(draw(st.lists(st.integers(0, 100), min_size=1, max_size=3))),
                 **identity | ({trouble: draw(spans(began, free_at, 300))} if trouble else {}),
@@ -149,7 +149,7 @@ def check_sources_agree(views, cluster):
     halves = report("partition", until=cluster.cut_s).rows + report("partition", since=cluster.cut_s).rows
     assert figures(halves, "partition") == same(figures(by_run.rows, "partition"))
 
-    # A card that no one job owns counts for its node alone.
+    # A GPU that no one job owns counts for its node alone.
     is_shared = any(run.gpu == "shared" for run in cluster.runs)
     of_jobs = [name for name in HOURS if "core" in name or not is_shared]
     assert figures(by_node.rows, names=of_jobs) == same(figures(sampled, names=of_jobs))
@@ -173,7 +173,7 @@ def check_values(by_run, cluster):
             "reserved_core_hours": CORES * len(seconds),
             "used_core_hours": sum(min(run.cores_at(second), CORES) for second in measured),
         }
-        if run.gpu == "card":
+        if run.gpu == "gpu":
             expected["unused_gpu_hours"] = sum(1 - run.gpu_pct_at(s) / 100 for s in seconds)
         found = {name: 3600 * by_run[run.partition][name] / len(run.nodes) for name in expected}
         assert found == same(expected)

@@ -60,12 +60,12 @@ def test_what_has_ended_is_not_shown_as_running(store):
     ("third", "free"),
     [({"state": "lost"}, 1), ({"processes": 0}, 2), ({"processes": 0, "ecc_uncorrected": 1}, 1), ({}, None)],
 )
-def test_a_card_is_free_only_if_it_works_and_is_known_to_be_unused(store, third, free):
-    cards = [{"processes": 0}, {"processes": 2}, third]
+def test_a_gpu_is_free_only_if_it_works_and_is_known_to_be_unused(store, third, free):
+    gpus = [{"processes": 0}, {"processes": 2}, third]
     ingest(
         store,
         sample(
-            0, gpu=[{"uuid": str(n), "device": str(n), "state": "ok"} | card for n, card in enumerate(cards)]
+            0, gpu=[{"uuid": str(n), "device": str(n), "state": "ok"} | gpu for n, gpu in enumerate(gpus)]
         ),
     )
     assert state_at(store, 0, 1).free_gpus == free
@@ -85,7 +85,7 @@ def test_a_storm_of_harmless_xids_does_not_hide_the_one_that_began_it(store):
         assert [(node["node"], node["gpus"]) for node in list_nodes(connection)] == [("n1", 0)]
 
 
-def test_a_cards_events_give_one_remedy_and_none_beside_its_alert(store):
+def test_a_gpus_events_give_one_remedy_and_none_beside_its_alert(store):
     one = sample(0, origin="imported")
     one.events = [
         find_xid(f"NVRM: Xid (PCI:0000:{bus:02}:00): {code}, x", one.ts_us + n)
@@ -117,10 +117,10 @@ def test_an_old_faults_remedy_stays_with_its_own_xid(store):
     ]
 
 
-def test_a_replaced_card_is_not_listed_beside_its_successor_and_a_row_dated_ahead_is_stale(store):
+def test_a_replaced_gpu_is_not_listed_beside_its_successor_and_a_row_dated_ahead_is_stale(store):
     ingest(store, sample(0, gpu={"uuid": "old"}), sample(100, gpu={"uuid": "new"}))
     state = state_at(store, 100, 0)
-    assert [(card["uuid"], state.is_stale(card)) for card in state.latest[GPU]] == [("new", True)]
+    assert [(gpu["uuid"], state.is_stale(gpu)) for gpu in state.latest[GPU]] == [("new", True)]
 
 
 def test_an_alert_about_several_nodes_shows_on_each_of_them(store):

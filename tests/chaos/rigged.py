@@ -70,7 +70,7 @@ class NumberedSampler:
         self._number += 1
         note("taken", number, self._boot, ts_us)
         clock_us, mark = (1 + number - self._first) * 200_000, INDEX * truth.PER_MACHINE + number
-        card = GpuReading(
+        gpu = GpuReading(
             clock_us,
             uuid=f"GPU-{INDEX}",
             device="0",
@@ -84,7 +84,7 @@ class NumberedSampler:
             tick_ms=self._settings.tick_ms,
             boot_id=f"boot-{INDEX}-{self._boot}",
             cpu=[CpuReading(clock_us, cores=1, mem_used_bytes=mark)],
-            gpu=[card],
+            gpu=[gpu],
             sensor=[SensorReading(clock_us, str(number), str(one)) for one in range(now.new_devices)],
             logs=[LogLine(ts_us, "padding", "x" * 1000)] * now.padding_kb,
         )

@@ -158,15 +158,15 @@ def test_a_job_of_two_nodes_is_followed_across_a_restart_of_the_server(
     second.admit(by_claim, claim("gpu.nvidia.com", "a2", "gpu-1"))
     held = """select distinct node, uuid from gpu
         where job_id = 'default/train' and ts > to_timestamp({}) order by all"""
-    cards = [
+    gpus = [
         {"node": node, "uuid": uuid} for node, uuid in [("a1", "GPU-0"), ("a1", "GPU-1"), ("a2", "GPU-1")]
     ]
-    wait_until(lambda: rows(store, held.format(0)) == cards)
+    wait_until(lambda: rows(store, held.format(0)) == gpus)
 
     server.kill()
     first.kubelet.stop()
     lost_s = time.time() + 2
-    wait_until(lambda: rows(store, held.format(lost_s)) == cards)
+    wait_until(lambda: rows(store, held.format(lost_s)) == gpus)
     wait_until(
         lambda: rows(store, "from source where source = 'kubernetes' and reason like '%kubelet%API server%'")
     )

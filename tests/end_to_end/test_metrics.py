@@ -54,7 +54,7 @@ def test_nvidias_dashboard_and_the_alert_rules_work_unchanged(programs, nvml, fl
     dashboard = json.loads(captured("prometheus/dcgm-exporter-dashboard.json").read_text())
     nvml.set(count=len(ALERTS_BY_MASK))
     for index, mask in enumerate(ALERTS_BY_MASK):
-        nvml.add_card(index)
+        nvml.add_gpu(index)
         nvml.set(index, reasons=mask, temp=50 + index, gpm=1, gpm5=62.5)
     port, web_port = free_port(), free_port()
     agent = programs.rackpulse("agent", *flags, "--metrics", f"127.0.0.1:{port}")
@@ -111,7 +111,7 @@ def test_nvidias_dashboard_and_the_alert_rules_work_unchanged(programs, nvml, fl
     agent.interrupt()
 
 
-def test_alone_it_spools_nothing_but_beats_pauses_and_misses_a_card(programs, nvml, flags, tmp_path):
+def test_alone_it_spools_nothing_but_beats_pauses_and_misses_a_gpu(programs, nvml, flags, tmp_path):
     port, spool = free_port(), tmp_path / "spool"
     agent = programs.rackpulse("agent", *flags, "--metrics", port, "--heartbeat", tmp_path / "beat")
     wait_until(lambda: scrape(port).value("rackpulse_gpus_expected") == 2)

@@ -134,7 +134,7 @@ def test_gpus_reach_sql_in_display_units(nvml, programs, tmp_path):
     ]
 
 
-def test_an_xid_that_both_witnesses_report_is_stored_once_on_its_card(nvml, programs, tmp_path):
+def test_an_xid_that_both_witnesses_report_is_stored_once_on_its_gpu(nvml, programs, tmp_path):
     data, root = tmp_path / "store", write(tmp_path / "root", {"proc/loadavg": "1 1 1", "dev/kmsg": ""})
     up = programs.rackpulse("up", "--no-dashboard", "--data", data, "--root", root)
     wait_until(lambda: query(data, "from gpu_inventory"))

@@ -52,7 +52,7 @@ FILES = {
     "a journal": journal("n1") + journal("n2", "\n    ".join(FALL)) + f"n3: [Sat Mar 14 12:00:06 2026] {XID}",
     "nvidia-smi's CSV": logs.log_of(
         "index, name, utilization.gpu [%], memory.used [MiB], power.draw [W], clocks_throttle_reasons.active",
-        [(at, card, "H100", "50 %", "1024 MiB", "70.25 W", "0x0004") for at in range(3) for card in (0, 1)],
+        [(at, gpu, "H100", "50 %", "1024 MiB", "70.25 W", "0x0004") for at in range(3) for gpu in (0, 1)],
     ),
     "kernel log": f"2026-03-14T12:00:00,5+00:00 {XID}2026-03-14T12:00:09,5+00:00 {XID.replace('79', '31')}",
     "ClusterKit's report": fabric.REPORT,

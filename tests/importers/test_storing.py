@@ -64,7 +64,7 @@ def test_the_original_after_a_copy_and_a_log_that_fills_a_gap(store):
 def test_measured_rows_win_and_their_growth_is_not_counted_again(store):
     live_s = int((START - LIVE_START).total_seconds())
     ingest(store, *(sample(live_s + n, gpu={"ecc_uncorrected": n}, sequence=n) for n in range(4, 8)))
-    rows = [(n - 0.5, card, f"GPU-{'ab'[card]}", n) for n in range(12) for card in range(2)]
+    rows = [(n - 0.5, gpu, f"GPU-{'ab'[gpu]}", n) for n in range(12) for gpu in range(2)]
     unnamed = log_of("power.draw", [(5, 70)])
     assert store_logs(store, log_of(ECC, rows), unnamed) == [(20, 4), (0, 1)]
     found = query(store, "select origin[1], ecc_uncorrected from gpu where uuid = 'GPU-a' order by ts")

@@ -5,14 +5,14 @@ import pytest
 from rackpulse.config.agent import AgentSettings
 from rackpulse.config.alerts import AlertSettings
 from rackpulse.operations.health import check_health
-from tests.support.amd import add_cards, address
+from tests.support.amd import add_gpus, address
 from tests.support.programs import run
 from tests.support.trees import write
 
 
 @pytest.fixture
 def root(tmp_path):
-    add_cards(tmp_path)
+    add_gpus(tmp_path)
     return write(tmp_path, {"proc/stat": f"btime {int(time.time()) - 600}\n", "dev/kmsg": ""})
 
 
@@ -38,7 +38,7 @@ def test_a_sound_node_is_fit_and_doctor_does_not_advise_nvidias_driver(root):
         ("config", b"\xff" * 64, "off the bus"),
     ],
 )
-def test_a_faulty_card_makes_it_unfit(root, file, content, words):
+def test_a_faulty_gpu_makes_it_unfit(root, file, content, words):
     (write(root / "sys/bus/pci/devices" / address(1), {file: ""}) / file).write_bytes(content)
     assert health(root) == f"unfit: GPU 1: {words}"
 
@@ -48,7 +48,7 @@ def test_a_fault_in_the_kernel_log_makes_it_unfit(root):
     assert health(root) == "unfit: GPU 1: amdgpu reset failed, the GPU could not be reset"
 
 
-def test_one_vendors_cards_do_not_vouch_for_the_others(root, nvml):
+def test_one_vendors_gpus_do_not_vouch_for_the_others(root, nvml):
     nvml.set(init="error 9")
     write(root / "sys/bus/pci/devices/0000:19:00.0", {"vendor": "0x10de\n", "class": "0x030200\n"})
     assert health(root) == "cannot tell: the source gpu cannot read GPUs: the driver is not loaded"

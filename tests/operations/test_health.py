@@ -77,8 +77,8 @@ def in_process(root, meanwhile=lambda: None, **alerts):
 def test_it_knows_from_the_agent_what_the_node_has_had(root):
     write(root, {f"{PORT}/state": "1: DOWN\n"})
     assert in_process(root).verdict == "fit"  # The port may have no cable.
-    cards = [{"uuid": f"GPU-{index}", "device": str(index)} for index in range(3)]
-    before = sample(0, gpu=cards, nic={"state": "ACTIVE", "rate_mbps": 400_000})
+    gpus = [{"uuid": f"GPU-{index}", "device": str(index)} for index in range(3)]
+    before = sample(0, gpu=gpus, nic={"state": "ACTIVE", "rate_mbps": 400_000})
     HardwareRecorder(root.with_name("spool"), 86_400).note(before)
     assert str(in_process(root)).startswith("unfit: shows 2 of its 3 GPUs; mlx5_0: down")
     write(root, {"proc/uptime": "30 1"})

@@ -74,7 +74,7 @@ class RealNode(Node):
         super().__init__(slurm.node, folder, slurm=True, slurm_interval=5)
         self._interfaces = slurm.root / "sys/class/net"
         self.counters = [self.add_interface("probe0", 0), *(self.add_gpu() for _ in range(slurm.gpus))]
-        # The Prolog of docs/reference/sources.md, with the UUIDs that Slurm would give for real cards.
+        # The Prolog of docs/reference/sources.md, with the UUIDs that Slurm would give for real GPUs.
         cases = "".join(f"{index}) uuid={self.gpu_uuid(index)};; " for index in range(slurm.gpus))
         slurm.set_prolog(
             f'#!/bin/sh\ncase "$SLURM_JOB_GPUS" in {cases}esac\n/bin/mkdir -p /run/rackpulse/job-gpus\n'

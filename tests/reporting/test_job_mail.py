@@ -39,8 +39,8 @@ def settings(tmp_path_factory):
             usage(second, "7", user="ann", gpus=1, **memory),
             usage(second, "8", busy=4, user="bob", **memory),
         ]
-        card = {"util_pct": 0, "job_id": "7", "reserved": 1}
-        return with_jobs(second, *jobs, tick_s=60, cpu={"busy_us": second * 5 * 10**6}, gpu=card)
+        gpu = {"util_pct": 0, "job_id": "7", "reserved": 1}
+        return with_jobs(second, *jobs, tick_s=60, cpu={"busy_us": second * 5 * 10**6}, gpu=gpu)
 
     store = Store(tmp_path_factory.mktemp("store"))
     store.prepare()

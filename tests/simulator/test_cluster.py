@@ -26,14 +26,14 @@ def test_a_fault_strikes_a_running_job_every_twenty_minutes(node_count):
     cluster, running = DemoCluster(node_count, node_count, 0, 0), {}
     for minute in range(0, 5 * 60 + 1, 4):
         running[minute] = {
-            card.job_id for one in cluster.samples(minute * 60 * MICRO, 240_000) for card in one.gpu
+            gpu.job_id for one in cluster.samples(minute * 60 * MICRO, 240_000) for gpu in one.gpu
         }
     later = {label.span.start_us / MICRO / 60: label for label in cluster.labels[-15:]}
     assert list(later) == list(range(20, 5 * 60 + 1, 20))
     assert all(label.job_id in running[minute] for minute, label in later.items())
 
 
-def test_two_nodes_have_amd_cards_and_one_of_those_is_reset():
+def test_two_nodes_have_amd_gpus_and_one_of_those_is_reset():
     cluster = DemoCluster(16, 0, 0, LIVE_US)
     samples = cluster.samples(LIVE_US, 10_000)
     assert [one.node for one in samples if one.gpu and is_amd(one.gpu[0].uuid)] == ["sim011", "sim015"]

@@ -1,7 +1,7 @@
 import random
 
 from rackpulse.simulator import look_alikes
-from tests.support.simulated import MICRO, cards_of, delivered, growth, ports_of, samples_at, training_fleet
+from tests.support.simulated import MICRO, delivered, gpus_of, growth, ports_of, samples_at, training_fleet
 
 
 def fleet_with(look_alike):
@@ -29,9 +29,9 @@ def test_cleared_port_counters_fall_on_one_node():
     assert len(fallen) == 8 and len({node for node, _ in fallen}) == 1
 
 
-def test_capped_cards_share_one_limit_and_keep_to_it():
-    earlier, later = map(cards_of, samples_at(fleet_with(look_alikes.cap_power), 100, 200))
-    [limit_mw] = {card.power_limit_mw for card in later.values()}
+def test_capped_gpus_share_one_limit_and_keep_to_it():
+    earlier, later = map(gpus_of, samples_at(fleet_with(look_alikes.cap_power), 100, 200))
+    [limit_mw] = {gpu.power_limit_mw for gpu in later.values()}
     assert max(growth(earlier, later, "energy_mj").values()) / 100 <= limit_mw < 700_000
 
 

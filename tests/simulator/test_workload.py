@@ -3,7 +3,7 @@ import random
 import pytest
 
 from rackpulse.simulator.workload import PauseSchedule, any_training
-from tests.support.simulated import MICRO, STEADY, cards_of, growth, ports_of, samples_at, training_fleet
+from tests.support.simulated import MICRO, STEADY, gpus_of, growth, ports_of, samples_at, training_fleet
 
 
 def stored_bytes(samples):
@@ -19,8 +19,8 @@ def test_a_checkpoint_stops_the_collectives_while_some_node_writes(seed):
     )
     # It starts between 100 and 120 s, and lasts 240 s at least.
     earlier, later = samples_at(fleet, 130, 330)
-    assert set(growth(cards_of(earlier), cards_of(later), "nvlink_tx_bytes").values()) == {0}
-    assert max(card.power_mw for card in cards_of(later).values()) < 175_000
+    assert set(growth(gpus_of(earlier), gpus_of(later), "nvlink_tx_bytes").values()) == {0}
+    assert max(gpu.power_mw for gpu in gpus_of(later).values()) < 175_000
     assert stored_bytes(later) - stored_bytes(earlier) > 200 * 0.9e8
 
 

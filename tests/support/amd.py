@@ -1,4 +1,4 @@
-"""AMD cards in a made-up /sys, and `gpu_metrics` tables laid out by ctypes from the kernel's field lists."""
+"""AMD GPUs in a made-up /sys, and `gpu_metrics` tables laid out by ctypes from the kernel's field lists."""
 
 import ctypes
 import struct
@@ -31,7 +31,7 @@ def uuid(index):
     return f"AMD-{0xA0 + index:016x}"
 
 
-def add_card(root, pci, files):
+def add_gpu(root, pci, files):
     folder = f"sys/devices/pci{pci[:7]}/{pci}"
     for parent in (DRIVER, "sys/bus/pci/devices"):
         link(root, f"{parent}/{pci}", folder)
@@ -41,17 +41,17 @@ def add_card(root, pci, files):
     return write(root / folder, {name: f"{value}\n" for name, value in files.items()})
 
 
-def add_cards(root, minors=(128, 136), partitions=1):
-    """Return the cards' folders. KFD's `gpu_id` of a card's partition is 100 * (index + 1) + partition."""
+def add_gpus(root, minors=(128, 136), partitions=1):
+    """Return the GPUs' folders. KFD's `gpu_id` of a GPU's partition is 100 * (index + 1) + partition."""
     (root / KFD / "proc").mkdir(parents=True)
     write(root / KFD, {"topology/nodes/0/properties": "simd_count 0\nlocation_id 0\n"})
-    cards = []
+    gpus = []
     for index, minor in enumerate(minors):
         files = {"unique_id": uuid(index)[4:], "current_memory_partition": "NPS1"}
         files |= {"current_compute_partition": {1: "SPX", 2: "DPX"}[partitions]}
-        cards.append(add_card(root, address(index), MI300X | files))
+        gpus.append(add_gpu(root, address(index), MI300X | files))
         for part in range(partitions):
-            drm = root / f"sys/devices/platform/amdgpu_xcp_{minor - 128}" if part else cards[-1]
+            drm = root / f"sys/devices/platform/amdgpu_xcp_{minor - 128}" if part else gpus[-1]
             write(
                 drm,
                 {f"drm/{name}/dev": "" for name in (f"card{minor + part - 127}", f"renderD{minor + part}")},
@@ -60,7 +60,7 @@ def add_cards(root, minors=(128, 136), partitions=1):
             properties += f"location_id {(0x10 + index) * 256 + part}\ndrm_render_minor {minor + part}\n"
             node = root / KFD / f"topology/nodes/{1 + index * partitions + part}"
             write(node, {"properties": properties, "gpu_id": 100 * (index + 1) + part})
-    return cards
+    return gpus
 
 
 def hold(root, pid, held_bytes):

@@ -17,7 +17,7 @@ SPIKE_S = 70
 LATER_S = 2 * DAY_S
 
 
-def card(node, index, util_pct, power_w, **fields):
+def readings_of(node, index, util_pct, power_w, **fields):
     named = {"uuid": f"GPU-{node}-{index}", "device": str(index)}
     return named | {"util_pct": util_pct, "power_mw": power_w * 1000} | fields
 
@@ -28,12 +28,12 @@ def _handover(second):
     job = (
         usage(second, "7", user="ann") if is_first else usage(second, "8", began=150, cgroup_id=2, user="bob")
     )
-    cards = [
-        card("n1", 0, 100 if second == SPIKE_S else 10, 100, job_id=job.job_id),
-        card("n1", 1, 30, 200),
+    gpus = [
+        readings_of("n1", 0, 100 if second == SPIKE_S else 10, 100, job_id=job.job_id),
+        readings_of("n1", 1, 30, 200),
     ]
     cpu = {"mem_used_bytes": 2**30 if is_first else 5 * 2**30}
-    return with_jobs(second, job, cpu=cpu, gpu=cards, nic={"symbol_errors": 1000 + 2 * second})
+    return with_jobs(second, job, cpu=cpu, gpu=gpus, nic={"symbol_errors": 1000 + 2 * second})
 
 
 def _sharing(second):
@@ -45,14 +45,16 @@ def _sharing(second):
 def _reuse(second, began, user, util_pct):
     """n5, where Slurm gives the id 9 to Ann and days later to Bob. The node counts no requeue."""
     job = usage(second, "9", began=began, cgroup_id=began + 1, user=user, run=0)
-    return with_jobs(second, job, node="n5", tick_s=10, gpu=card("n5", 0, util_pct, 50, job_id="9", run=0))
+    return with_jobs(
+        second, job, node="n5", tick_s=10, gpu=readings_of("n5", 0, util_pct, 50, job_id="9", run=0)
+    )
 
 
 def _requeue(second):
     """n6, where job 20 starts over in the middle of a minute."""
     run, began = (0, 0) if second < 90 else (1, 90)
     job = usage(second, "20", began=began, cgroup_id=run + 1, user="dee", run=run)
-    gpu = card("n6", 0, 20 + 60 * run, 50, job_id="20", run=run)
+    gpu = readings_of("n6", 0, 20 + 60 * run, 50, job_id="20", run=run)
     return with_jobs(second, job, node="n6", tick_s=10, gpu=gpu)
 
 
@@ -65,7 +67,10 @@ def explored_store(base):
         store,
         *map(_handover, range(300)),
         with_jobs(300),
-        *(sample(second, "n2", gpu=card("n2", 0, 50, 300), tick_ms=60_000) for second in range(0, 300, 60)),
+        *(
+            sample(second, "n2", gpu=readings_of("n2", 0, 50, 300), tick_ms=60_000)
+            for second in range(0, 300, 60)
+        ),
         *(sample(second, "n3", cpu={"cores": 2}) for second in [*range(20), *range(40, 60), 200]),
         *map(_sharing, range(0, 130, 10)),
         *(_reuse(second, 0, "ann", 40) for second in range(0, 120, 10)),

@@ -30,7 +30,7 @@ WORKING = GpuStep(
 SPINNING = {"util_pct": 100, "least_util_pct": 100, "mem_util_pct": 0, "power_w": 140, "nvlink_mbps": 0}
 IDLE = SPINNING | {"util_pct": 0, "least_util_pct": 0, "power_w": 110}
 BUSY = {name: getattr(WORKING, name) for name in SPINNING}
-WAITING = {"cards": SPINNING, "ports": {"mbps": 0}}
+WAITING = {"gpus": SPINNING, "ports": {"mbps": 0}}
 
 
 class Job:
@@ -39,8 +39,8 @@ class Job:
         self.nodes, self.gpus = [f"n{number + 1}" for number in range(nodes)], gpus
         self.second, self.vendor = 0, vendor
 
-    def run(self, seconds, cards=None, ports=None, odd=None, without=(), io_mbps=None, cores=None, **step):
-        """Gives the new revisions. `odd` has the fields of "n1 3", "n1 mlx5_0" or the cards of "n1"."""
+    def run(self, seconds, gpus=None, ports=None, odd=None, without=(), io_mbps=None, cores=None, **step):
+        """Gives the new revisions. `odd` has the fields of "n1 3", "n1 mlx5_0" or the GPUs of "n1"."""
         odd, nodes, alerts = odd or {}, [node for node in self.nodes if node not in without], []
         for _ in range(seconds // 10):
             self.second += 10
@@ -51,8 +51,8 @@ class Job:
             job.io_tick_s = step.get("io_tick_s", 0)
             for node in nodes:
                 for index in map(str, range(self.gpus)):
-                    fields = (cards or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
-                    job.cards.append(
+                    fields = (gpus or {}) | odd.get(node, {}) | odd.get(f"{node} {index}", {})
+                    job.gpus.append(
                         replace(WORKING, node=node, uuid=f"{self.vendor}-{index}", device=index, **fields)
                     )
                 port = PortStep(node, "mlx5_0", 1, is_up=True, rate_gbps=400, mbps=100_000, errors=0)

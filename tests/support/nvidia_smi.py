@@ -74,7 +74,7 @@ def load_text(nvml, path):
 
 
 def load_capture(nvml, path, phase):
-    """One card's file of many commands, in its phase `idle` or `load`."""
+    """One GPU's file of many commands, in its phase `idle` or `load`."""
     text = path.read_text()
 
     def output(title):
@@ -92,11 +92,11 @@ def load_capture(nvml, path, phase):
     set_link_status(nvml, 0, output("capabilities :: nvlink -s"))
 
 
-def set_link_status(nvml, card, status):
-    """From the card's part of `nvidia-smi nvlink --status`."""
+def set_link_status(nvml, gpu, status):
+    """From the GPU's part of `nvidia-smi nvlink --status`."""
     if links := re.findall(r"Link (\d+): [\d.]+ GB/s", status):
-        nvml.set(card, field90=round(1000 * float(re.search(r"([\d.]+) GB/s", status)[1])))
-        nvml.set(card, field91=len(links), **{f"link{link}": "switch" for link in links})
+        nvml.set(gpu, field90=round(1000 * float(re.search(r"([\d.]+) GB/s", status)[1])))
+        nvml.set(gpu, field91=len(links), **{f"link{link}": "switch" for link in links})
 
 
 def _tag(name):
@@ -148,7 +148,7 @@ def _load(nvml, log):
     for index, gpu in enumerate(log.findall("gpu")):
         texts = {name: _text(gpu, paths) for name, paths in _TEXTS.items()}
         nvml.set(index, handle=0, events=0, **_known(texts | _numbers(gpu) | _health(gpu) | _processes(gpu)))
-        # Driver 418 does not name the architecture of its Turing card.
+        # Driver 418 does not name the architecture of its Turing GPU.
         nvml.set(index, capability=_CAPABILITIES[_text(gpu, "product_architecture") or "Turing"])
         if release < 570:  # Its library lacks these calls.
             nvml.set(index, margin="error 13", fabric_health="error 13")

@@ -16,16 +16,16 @@ def place(root, link, steps, numa_node):
 
 
 def load_matrix(nvml, root, path, *, has_switches):
-    """The matrix has eight cards, one adapter and each card's CPUs."""
+    """The matrix has eight GPUs, one adapter and each GPU's CPUs."""
     rows = re.findall(r"^ *GPU\d\s+((?:(?:X|NV\d+|[A-Z]{3,4})\s+){9})(\S+)", path.read_text(), re.M)
     sockets = list(dict.fromkeys(cpus for _, cpus in rows))
     nvml.set(count=len(rows))
     adapter = (_below_switch(0xF0, 0, "0000:f3:00.0"), -1)  # As in a virtual machine: on no socket.
     for index, (cells, cpus) in enumerate(rows):
-        *to_cards, to_adapter = cells.split()
+        *to_gpus, to_adapter = cells.split()
         socket, address = sockets.index(cpus), PCI_ADDRESSES[index][4:].lower()
-        nvml.add_card(index)
-        nvml.set(index, numa_mask=1 << socket, **_wiring(to_cards, has_switches))
+        nvml.add_gpu(index)
+        nvml.set(index, numa_mask=1 << socket, **_wiring(to_gpus, has_switches))
         steps = _below_switch(0xE0 if to_adapter == "PIX" else 8 * index, 1 + index, address)
         place(root, f"sys/bus/pci/devices/{address}", steps, socket)
         if to_adapter == "PIX":

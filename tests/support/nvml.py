@@ -46,22 +46,22 @@ class StandInNvml:
         self._xid_count = 0
         self.set(init=0, count=2, driver="590.48.01", cuda=13010)
         for index in range(2):
-            self.add_card(index)
+            self.add_gpu(index)
 
-    def add_card(self, index):
+    def add_gpu(self, index):
         self.set(index, uuid=f"GPU-{index}", pci=PCI_ADDRESSES[index], **LOADED_H100)
 
     def use_driver(self, age):
         self._monkeypatch.setenv("LD_LIBRARY_PATH", str(self._builds[age]))
 
-    def set(self, card=None, **answers):
-        prefix = "" if card is None else f"{card}."
+    def set(self, gpu=None, **answers):
+        prefix = "" if gpu is None else f"{gpu}."
         write(self._folder, {prefix + name: answer for name, answer in answers.items()})
 
-    def xid(self, card, code):
-        """The event API announces it once, as soon as the card is watched."""
+    def xid(self, gpu, code):
+        """The event API announces it once, as soon as the GPU is watched."""
         self._xid_count += 1
-        write(self._folder, {f"xids/{self._xid_count:06}": f"{card} {code}"})
+        write(self._folder, {f"xids/{self._xid_count:06}": f"{gpu} {code}"})
 
     def clear(self):
         """Forget every answer."""

@@ -68,13 +68,13 @@ def _node_sample(second, first_s):
         if (began := first_s + turn * RUN_S) <= second <= began + RUN_S
     ]
     holders = {job.cgroup_id - 1: job.job_id for job in jobs}
-    cards = [
+    gpus = [
         {"uuid": f"GPU-{n}", "device": str(n), "util_pct": 50, "job_id": holders.get(n)}
         for n in range(len(_RUNS))
     ]
     return replace(
         with_jobs(
-            second, *jobs, tick_s=10, cpu={"cores": 32, "busy_us": (second - first_s) * 10**7}, gpu=cards
+            second, *jobs, tick_s=10, cpu={"cores": 32, "busy_us": (second - first_s) * 10**7}, gpu=gpus
         ),
         process=[ProcessReading(clock_us(second), 1, "xqproc", "xquser")],
         logs=[LogLine(epoch_us(second), "agent", "xqlog")],

@@ -44,8 +44,8 @@ def delivered(fleet, until_s, tick_s=20):
     return [(at_us // MICRO, sample) for at_us, samples in ticks for sample in samples]
 
 
-def cards_of(samples):
-    return {(node, card.device): card for node, sample in samples.items() for card in sample.gpu}
+def gpus_of(samples):
+    return {(node, gpu.device): gpu for node, sample in samples.items() for gpu in sample.gpu}
 
 
 def ports_of(samples, fabric="compute"):

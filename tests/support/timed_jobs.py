@@ -7,7 +7,7 @@ from tests.support.jobs import clock_us, told, usage, with_jobs
 from tests.support.receivers import alert
 from tests.support.samples import at
 
-CORES, CARD_W, PACKAGE_W, NODE_CORES = 4, 360, 720, 16
+CORES, GPU_W, PACKAGE_W, NODE_CORES = 4, 360, 720, 16
 SYSTEM_CORES = 0.25
 """What a node keeps busy outside its jobs."""
 
@@ -23,9 +23,9 @@ class TimedRun:
     user: str = "ann"
     nodes: tuple[str, ...] = ("n1",)
     slot: int = 0
-    """Which cores and which card of its nodes it has."""
-    gpu: str = "card"
-    """`card`, `mig`, or `shared` for a card that no one job owns."""
+    """Which cores and which GPU of its nodes it has."""
+    gpu: str = "gpu"
+    """`gpu`, `mig`, or `shared` for a GPU that no one job owns."""
     busy_cores: tuple[float, ...] = (2,)
     gpu_pct: tuple[int, ...] = (80,)
     """Each holds for one minute of the clock, in turn."""
@@ -74,22 +74,22 @@ def samples_of(runs, node, seconds, tick_s, slow_tick_s=None):
     slow_tick_s = slow_tick_s or tick_s
     runs = [run for run in runs if node in run.nodes]
     for second in seconds:
-        jobs, cards, instances = [], [], []
+        jobs, gpus, instances = [], [], []
         present = [run for run in runs if run.began < second <= run.ended]
         for run in present:
             cpu_us = dict.fromkeys(["busy_us", "user_us", "cpu_time_us"], round(run.cpu_s(second) * 1e6))
             own = {"cgroup_id": run.began + 1, "run": run.run, "user": run.user, "cores": CORES}
             own["gpus"] = None if run.gpu == "shared" else 1
             jobs.append(usage(second, run.job_id, began=run.began, **own | cpu_us))
-            card = {"uuid": f"GPU-{run.slot}", "device": str(run.slot), "reserved": 1}
+            gpu = {"uuid": f"GPU-{run.slot}", "device": str(run.slot), "reserved": 1}
             if run.gpu != "mig":
-                card |= {"util_pct": round(_mean_pct(run, second, tick_s)), "power_mw": CARD_W * 1000}
-                cards.append(card | {"job_id": run.job_id if run.gpu == "card" else None})
+                gpu |= {"util_pct": round(_mean_pct(run, second, tick_s)), "power_mw": GPU_W * 1000}
+                gpus.append(gpu | {"job_id": run.job_id if run.gpu == "gpu" else None})
                 continue
-            cards.append(card | {"mig_instances": 1})
+            gpus.append(gpu | {"mig_instances": 1})
             if second % slow_tick_s == 0:
                 use = {"sm_active_bp": round(100 * _mean_pct(run, second, slow_tick_s)), "job_id": run.job_id}
-                instances.append(MigReading(clock_us(second), card["uuid"], 1, profile="7g.80gb", **use))
+                instances.append(MigReading(clock_us(second), gpu["uuid"], 1, profile="7g.80gb", **use))
         cpu = {
             "cores": NODE_CORES,
             "reserved_cores": CORES * len({run.slot for run in present}),
@@ -98,7 +98,7 @@ def samples_of(runs, node, seconds, tick_s, slow_tick_s=None):
             "pkg_energy_range_uj": 10**15,
             "pkg_energy_uj": second * PACKAGE_W * 10**6,
         }
-        readings = {"cpu": cpu, "gpu": cards, "mig": instances, "slow_tick_ms": slow_tick_s * 1000}
+        readings = {"cpu": cpu, "gpu": gpus, "mig": instances, "slow_tick_ms": slow_tick_s * 1000}
         yield with_jobs(second, *jobs, node=node, tick_s=tick_s, **readings)
 
 

@@ -1,4 +1,4 @@
-"""Samples of the nodes of job 7, which has two cards on each."""
+"""Samples of the nodes of job 7, which has two GPUs on each."""
 
 from tests.support.samples import sample
 
@@ -8,10 +8,10 @@ _IDLE = {"util_pct": 0, "mem_util_pct": 0, "power_mw": 70_000}
 
 
 def training(second, node, hangs=False, **more):
-    """In a hang, all wait for card 1 of n2."""
-    cards = [
+    """In a hang, all wait for GPU 1 of n2."""
+    gpus = [
         {"uuid": f"GPU-{node}-{device}", "device": device, "job_id": "7", "power_limit_mw": 700_000}
         | (_WORKING if not hangs else _IDLE if (node, device) == ("n2", "1") else _WAITING)
         for device in "01"
     ]
-    return sample(second, node, gpu=cards, **more)
+    return sample(second, node, gpu=gpus, **more)

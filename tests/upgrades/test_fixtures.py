@@ -118,7 +118,7 @@ def other_rows(given, ticks):
         "jobs": [of(record, "job_id", "name", "user")[0] | {"elapsed_s": usage["age_ms"] / 1000}],
         "job_metrics": [{"job_id": record["job_id"], "node_imbalance": 0}],
         "job_nodes": [{"node": node, "cores": usage["cores"], "mem_peak_bytes": usage["mem_used_bytes"]}],
-        "job_gpus": [{"mem_peak_bytes": last["mig"][0]["mem_used_bytes"]}],  # The card is cut up.
+        "job_gpus": [{"mem_peak_bytes": last["mig"][0]["mem_used_bytes"]}],  # The GPU is cut up.
         "checks": of(measurement, "test", "node", "peer", "value"),
         "check_nodes": of(figure, "node", "value", "partners", "is_slow"),
         "check_summaries": of(summary, "measured", "minimum"),

@@ -29,30 +29,30 @@ from rackpulse.presentation.formatting import (
 
 _VERSIONS = [("Driver", "gpu_driver"), ("CUDA", "cuda_version")]
 _LINK_LEGENDS = {
-    "NVLink": "NV4, for example, is a pair of cards joined by 4 NVLinks",
-    "XGMI": "XGMI is a pair of cards with a direct link",
+    "NVLink": "NV4, for example, is a pair of GPUs joined by 4 NVLinks",
+    "XGMI": "XGMI is a pair of GPUs with a direct link",
 }
 _PATH_LEGEND = (
     "keep tightly coupled ranks on such pairs. "
     "Other paths use PCIe. PIX crosses one switch and PXB several, PHB the host bridge, NODE two host "
-    "bridges of one processor, and SYS the link between processors. A card's traffic to other nodes should "
+    "bridges of one processor, and SYS the link between processors. A GPU's traffic to other nodes should "
     "leave by its nearest adapter."
 )
 
 
 def show_gpus(state: NodeSnapshot) -> None:
-    reporting = {card["uuid"] for card in state.latest[GPU]}
-    silent = [card for card in state.cards if card["uuid"] not in reporting]
+    reporting = {gpu["uuid"] for gpu in state.latest[GPU]}
+    silent = [gpu for gpu in state.gpus if gpu["uuid"] not in reporting]
     if not reporting and not silent:
         return
     st.subheader("GPUs", anchor=False)
     readings = ["Busy", "Memory used", "Temperature", "Memory temp.", "Power", "SM clock"]
-    rows = [_card_row(state, card) for card in state.latest[GPU]]
-    rows += [[[card["device"], Span("no recent readings", "bad")], *[None] * 8] for card in silent]
+    rows = [_gpu_row(state, gpu) for gpu in state.latest[GPU]]
+    rows += [[[gpu["device"], Span("no recent readings", "bad")], *[None] * 8] for gpu in silent]
     show_table(["GPU", *readings, "Held back by", "Faults and wear"], rows, ends_in_prose=True)
     st.caption(
         "Busy is the share of time in which any kernel ran, however small, and memory the share in which "
-        "memory was accessed. A card at its power cap is healthy. "
+        "memory was accessed. A GPU at its power cap is healthy. "
         f"Growth is that of the last {duration(GROWTH_WITHIN)}."
     )
     if instances := state.latest[MIG]:
@@ -67,27 +67,27 @@ def _used_of(row: Row, column: str, whole: str, form: str | Callable[[float], st
     return [measured(row[column], form), Span(f"of {total}", "faint") if isinstance(total, str) else ""]
 
 
-def _card_row(state: NodeSnapshot, card: Row) -> list[Cell]:
-    busy: list[str | Span] = [measured(card["util_pct"], "{:.0f}%")]
-    if card["mem_util_pct"] is not None:
-        busy.append(Span(f"memory {card['mem_util_pct']}%", "faint"))
-    if card["mig_instances"] is not None and card["util_pct"] is None:
-        busy = [Span("see its partitions" if is_amd(card["uuid"]) else "MIG: see its instances", "faint")]
-    held_back, is_harmless = card["held_back"], card["held_back"] in HARMLESS_THROTTLE_REASONS
+def _gpu_row(state: NodeSnapshot, gpu: Row) -> list[Cell]:
+    busy: list[str | Span] = [measured(gpu["util_pct"], "{:.0f}%")]
+    if gpu["mem_util_pct"] is not None:
+        busy.append(Span(f"memory {gpu['mem_util_pct']}%", "faint"))
+    if gpu["mig_instances"] is not None and gpu["util_pct"] is None:
+        busy = [Span("see its partitions" if is_amd(gpu["uuid"]) else "MIG: see its instances", "faint")]
+    held_back, is_harmless = gpu["held_back"], gpu["held_back"] in HARMLESS_THROTTLE_REASONS
     notes = [
-        *(Span(fault, "bad") for fault in gpu_faults(card, state.latest[GPU])),
-        *(Span(f"{name} grew by {card[name]:,}", "warn") for name in GPU.error_counters if card[name]),
-        *(Span(wear, "faint") for wear in gpu_wear(card)),
+        *(Span(fault, "bad") for fault in gpu_faults(gpu, state.latest[GPU])),
+        *(Span(f"{name} grew by {gpu[name]:,}", "warn") for name in GPU.error_counters if gpu[name]),
+        *(Span(wear, "faint") for wear in gpu_wear(gpu)),
     ]
-    is_measured = any(card[f"{name}_total"] is not None for name in GPU.error_counters)
+    is_measured = any(gpu[f"{name}_total"] is not None for name in GPU.error_counters)
     return [
-        named(state, card, card["device"] or card["uuid"]),
+        named(state, gpu, gpu["device"] or gpu["uuid"]),
         busy,
-        _used_of(card, "mem_used_bytes", "mem_total_bytes", size),
-        measured(card["temp_c"], "{:.0f} °C"),
-        measured(card["mem_temp_c"], "{:.0f} °C"),
-        _used_of(card, "power_w", "power_limit_w", "{:.0f} W"),
-        _used_of(card, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
+        _used_of(gpu, "mem_used_bytes", "mem_total_bytes", size),
+        measured(gpu["temp_c"], "{:.0f} °C"),
+        measured(gpu["mem_temp_c"], "{:.0f} °C"),
+        _used_of(gpu, "power_w", "power_limit_w", "{:.0f} W"),
+        _used_of(gpu, "sm_clock_mhz", "sm_clock_top_mhz", "{:.0f} MHz"),
         None if held_back is None else Span(held_back or "nothing", "plain" if is_harmless else "bad"),
         CommaList(notes or [Span("none" if is_measured else "not measured", "faint")]),
     ]
@@ -104,19 +104,19 @@ def _instance_record(state: NodeSnapshot, instance: Row, part: str, units: str) 
 
 
 def show_topology(state: NodeSnapshot) -> None:
-    if not state.cards or not (host := state.host):
+    if not state.gpus or not (host := state.host):
         return
-    links = sorted({"XGMI" if is_amd(card["uuid"]) else "NVLink" for card in state.cards})
+    links = sorted({"XGMI" if is_amd(gpu["uuid"]) else "NVLink" for gpu in state.gpus})
     st.subheader(f"{', '.join(links)} and topology", anchor=False)
     facts = [f"{label} {host[name]}" for label, name in _VERSIONS if host[name]]
     if "NVLink" in links:
-        _show_nvlink_domain(state.cards)
+        _show_nvlink_domain(state.gpus)
         facts.insert(0, _imex(host))
     show_line(Span(" · ".join(facts), "faint"))
-    links_up = {card["uuid"]: card["nvlinks_up"] for card in state.latest[GPU] if not state.is_stale(card)}
-    show_records(_inventory_record(card, links_up.get(card["uuid"]), links) for card in state.cards)
-    if len(state.cards) > 1:
-        devices = [card["device"] for card in state.cards]
+    links_up = {gpu["uuid"]: gpu["nvlinks_up"] for gpu in state.latest[GPU] if not state.is_stale(gpu)}
+    show_records(_inventory_record(gpu, links_up.get(gpu["uuid"]), links) for gpu in state.gpus)
+    if len(state.gpus) > 1:
+        devices = [gpu["device"] for gpu in state.gpus]
         paths = {
             (link["device"], link["peer"]): link["path"] for link in state.links if link["peer_kind"] == "gpu"
         }
@@ -124,24 +124,24 @@ def show_topology(state: NodeSnapshot) -> None:
             [f"GPU {one}", *(_path(one, other, paths.get((one, other))) for other in devices)]
             for one in devices
         )
-        show_table(["Between cards", *(f"GPU {device}" for device in devices)], matrix)
+        show_table(["Between GPUs", *(f"GPU {device}" for device in devices)], matrix)
     st.caption(f"{'; '.join(_LINK_LEGENDS[name] for name in links)}: {_PATH_LEGEND}")
 
 
-def _show_nvlink_domain(cards: Sequence[Row]) -> None:
-    domains = sorted({card["nvlink_domain"] for card in cards} - {None})
-    unjoined = [card["device"] for card in cards if card["nvlink_domain_state"] not in (None, "joined")]
+def _show_nvlink_domain(gpus: Sequence[Row]) -> None:
+    domains = sorted({gpu["nvlink_domain"] for gpu in gpus} - {None})
+    unjoined = [gpu["device"] for gpu in gpus if gpu["nvlink_domain_state"] not in (None, "joined")]
     if unjoined:
         problem = f"Not joined to the NVLink fabric: GPU {', '.join(unjoined)}."
         show_line(Span(problem, "bad"), "Check the fabric manager.")
     if domains:
         show_line(
-            f"In the NVLink domain {', '.join(domains)}: joined cards reach its other nodes over NVLink."
+            f"In the NVLink domain {', '.join(domains)}: joined GPUs reach its other nodes over NVLink."
         )
     elif not unjoined:
-        has_links = any(card["nvlinks"] and not is_amd(card["uuid"]) for card in cards)
+        has_links = any(gpu["nvlinks"] and not is_amd(gpu["uuid"]) for gpu in gpus)
         show_line(
-            "NVLink reaches no further than this machine." if has_links else "No card reports an NVLink."
+            "NVLink reaches no further than this machine." if has_links else "No GPU reports an NVLink."
         )
 
 
@@ -150,25 +150,25 @@ def _imex(host: Row) -> str:
     return f"IMEX: {host['imex_state'] or 'unknown'}{channels}"
 
 
-def _inventory_record(card: Row, links_up: int | None, links: list[str]) -> dict[str, Cell]:
-    up = Span(f"{links_up} of {card['nvlinks']}", "plain" if links_up == card["nvlinks"] else "warn")
-    nearest = card["nearest_path"] and f"{', '.join(card['nearest_adapters'])} ({card['nearest_path']})"
+def _inventory_record(gpu: Row, links_up: int | None, links: list[str]) -> dict[str, Cell]:
+    up = Span(f"{links_up} of {gpu['nvlinks']}", "plain" if links_up == gpu["nvlinks"] else "warn")
+    nearest = gpu["nearest_path"] and f"{', '.join(gpu['nearest_adapters'])} ({gpu['nearest_path']})"
     cells: dict[str, Cell] = {
-        "GPU": card["device"],
-        "Model": card["name"] and Span(card["name"], tip=card["uuid"]),
-        "Compute": card["compute_capability"],
-        "PCI": card["pci"],
-        "VBIOS": card["vbios"],
-        "NUMA": measured(card["numa_node"]),
+        "GPU": gpu["device"],
+        "Model": gpu["name"] and Span(gpu["name"], tip=gpu["uuid"]),
+        "Compute": gpu["compute_capability"],
+        "PCI": gpu["pci"],
+        "VBIOS": gpu["vbios"],
+        "NUMA": measured(gpu["numa_node"]),
         "NVLinks up" if links == ["NVLink"] else "Links up": None if links_up is None else up,
         "Nearest adapter": nearest,
     }
-    return cells | {"NVLink across nodes": _domain_cell(card)} if "NVLink" in links else cells
+    return cells | {"NVLink across nodes": _domain_cell(gpu)} if "NVLink" in links else cells
 
 
-def _domain_cell(card: Row) -> Cell:
-    state, bandwidth = card["nvlink_domain_state"], card["nvlink_domain_bandwidth"]
-    if not state or (state == "joined" and not card["nvlink_domain"]):
+def _domain_cell(gpu: Row) -> Cell:
+    state, bandwidth = gpu["nvlink_domain_state"], gpu["nvlink_domain_bandwidth"]
+    if not state or (state == "joined" and not gpu["nvlink_domain"]):
         return Span("no", "faint")
     return [
         Span(state, "plain" if state == "joined" else "bad"),

@@ -33,13 +33,13 @@ SECTIONS = {
             "GPU temperature",
             GPU,
             {"temp_c": ""},
-            "Most cards slow down in the upper 80s. One far above its peers has a cooling fault.",
+            "Most GPUs slow down in the upper 80s. One far above its peers has a cooling fault.",
         ),
         Plot(
             "SM clock",
             GPU,
             {"sm_clock_mhz": ""},
-            "Low when idle is normal. Low while busy: see what holds the card back.",
+            "Low when idle is normal. Low while busy: see what holds the GPU back.",
         ),
         Plot(
             "SMs active",
@@ -54,10 +54,10 @@ SECTIONS = {
             "Near zero in training suggests that the job runs in full precision.",
         ),
         Plot(
-            "Sent to other cards",
+            "Sent to other GPUs",
             GPU,
             {"nvlink_tx_mbps": ""},
-            "Data over the links between cards. Ranks of one job should look alike.",
+            "Data over the links between GPUs. Ranks of one job should look alike.",
         ),
         Plot("SMs active, by instance", MIG, {"sm_active_pct": ""}, "Each instance's share of its own SMs."),
     ],

@@ -64,11 +64,11 @@ def _stats(state: NodeSnapshot) -> Iterator[Stat]:
     yield stat(
         "Disk free", disk, "free_bytes", size, f"{of_size(disk.get('total_bytes'))} on {disk.get('mount')}"
     )
-    if cards := max(len(state.latest[GPU]), len(state.cards)):
+    if gpus := max(len(state.latest[GPU]), len(state.gpus)):
         if state.free_gpus is None:
-            yield Stat("GPUs free", None, f"of {cards}; not known now")
+            yield Stat("GPUs free", None, f"of {gpus}; not known now")
         else:
-            yield Stat("GPUs free", str(state.free_gpus), f"of {cards}")
+            yield Stat("GPUs free", str(state.free_gpus), f"of {gpus}")
 
 
 def show_problems(node: str, state: NodeSnapshot) -> None:

@@ -69,7 +69,7 @@ def show_heat() -> None:
         st.info("No node with such devices matches.")
     if heat.column == "util_pct" and any(None in devices.values() for devices in by_node.values()):
         st.caption(
-            "A card that is split by MIG does not report how busy it is. Its node's page has each part."
+            "A GPU that is split by MIG does not report how busy it is. Its node's page has each part."
         )
     kind = ("rdma" if cluster.has("rdma_ports") else "netdev") if heat.family is NIC else None
     history = link("explore", metric=heat.metric, kind=kind, by="node", on=st.query_params.get("on"))

@@ -20,7 +20,7 @@ store:
 # RACKPULSE_KAFKA_PASSWORD, RACKPULSE_LOGIN_TOKEN or RACKPULSE_RECEIVERS.
 agent:
   secret: ""
-  # With NVIDIA's cards this is usually nvidia, unless that is the nodes' default runtime.
+  # With NVIDIA's GPUs this is usually nvidia, unless that is the nodes' default runtime.
   runtimeClassName: ""
   # For GKE, /home/kubernetes/bin/nvidia.
   nvidiaDriverFolder: ""

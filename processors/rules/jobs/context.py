@@ -1,4 +1,4 @@
-"""What a job rule is given: one step of a job, its history, and whether each card works or waits."""
+"""What a job rule is given: one step of a job, its history, and whether each GPU works or waits."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ _ACTIVE_MEMORY_PCT = 0.5
 _WAITING_POWER_SHARE = 0.75
 """Reports of hangs show 14 to 64% of the working power."""
 _BASE_POWER_W = 30
-"""About what a small card draws just to be awake, which is a large share of its limit."""
+"""About what a small GPU draws just to be awake, which is a large share of its limit."""
 _MAX_WAITING_W = 250
-"""A card that draws more than this, and over half of its limit, computes. Reports of hangs reach 152 W."""
+"""A GPU that draws more than this, and over half of its limit, computes. Reports of hangs reach 152 W."""
 _EXCHANGING_SHARE = 0.25
 _MIN_LEARNT_STEPS = 3
 
@@ -40,8 +40,8 @@ class JobContext:
         return 0 if ts_us is None else (self.step.end_us - ts_us) / MICRO
 
     @cached_property
-    def used_cards(self) -> list[GpuStep]:
-        return [card for card in self.step.cards if card.key in self.state.cards]
+    def used_gpus(self) -> list[GpuStep]:
+        return [gpu for gpu in self.step.gpus if gpu.key in self.state.gpus]
 
     @cached_property
     def used_ports(self) -> list[PortStep]:
@@ -63,7 +63,7 @@ class JobContext:
 
     @cached_property
     def median_clock_mhz(self) -> float | None:
-        clocks_mhz = [card.clock_mhz for card in self.used_cards if card.clock_mhz]
+        clocks_mhz = [gpu.clock_mhz for gpu in self.used_gpus if gpu.clock_mhz]
         return median_high(clocks_mhz) if clocks_mhz else None
 
     @cached_property
@@ -77,43 +77,43 @@ class JobContext:
     def usual(self, key: str) -> MovingMean:
         return self.state.usual.get(key) or self.state.usual.setdefault(key, MovingMean())
 
-    def working_state(self, card: GpuStep) -> WorkingState:
-        return self.state.working_states.get(card.key) or WorkingState()
+    def working_state(self, gpu: GpuStep) -> WorkingState:
+        return self.state.working_states.get(gpu.key) or WorkingState()
 
     def is_flat(self, mbps: float | None) -> bool:
         return (mbps or 0) <= self.limits.flat_traffic_mbps
 
-    def is_spinning(self, card: GpuStep) -> bool:
-        """Whether a kernel runs all the time on the card, and moves no data."""
-        if (card.least_util_pct or 0) < _PINNED_PCT or not self.is_flat(card.nvlink_mbps):
+    def is_spinning(self, gpu: GpuStep) -> bool:
+        """Whether a kernel runs all the time on the GPU, and moves no data."""
+        if (gpu.least_util_pct or 0) < _PINNED_PCT or not self.is_flat(gpu.nvlink_mbps):
             return False
-        working_pct = self.working_state(card).mem_util_pct.mean
-        if (card.mem_util_pct or 0) > min(_ACTIVE_MEMORY_PCT, working_pct / 10):
+        working_pct = self.working_state(gpu).mem_util_pct.mean
+        if (gpu.mem_util_pct or 0) > min(_ACTIVE_MEMORY_PCT, working_pct / 10):
             return False
-        if card.mem_util_pct is not None and working_pct >= _ACTIVE_MEMORY_PCT:
+        if gpu.mem_util_pct is not None and working_pct >= _ACTIVE_MEMORY_PCT:
             return True
-        # Some cards and some kernels never show memory activity, so its absence proves nothing.
-        return self.draws_little(card) and not self.is_exchanging
+        # Some GPUs and some kernels never show memory activity, so its absence proves nothing.
+        return self.draws_little(gpu) and not self.is_exchanging
 
-    def draws_little(self, card: GpuStep) -> bool:
-        """Whether the card's power is as low as in a wait."""
-        if card.power_w is None or card.power_w > max(_MAX_WAITING_W, (card.power_limit_w or 0) / 2):
+    def draws_little(self, gpu: GpuStep) -> bool:
+        """Whether the GPU's power is as low as in a wait."""
+        if gpu.power_w is None or gpu.power_w > max(_MAX_WAITING_W, (gpu.power_limit_w or 0) / 2):
             return False
-        work = self.working_state(card)
-        if card.power_w < work.power_w.mean * _WAITING_POWER_SHARE:
+        work = self.working_state(gpu)
+        if gpu.power_w < work.power_w.mean * _WAITING_POWER_SHARE:
             return True
         # Light work draws no more than a wait. If it showed in nothing else either, the two look the same.
         showed_work = work.mem_util_pct.mean >= _ACTIVE_MEMORY_PCT or not self.is_flat(work.traffic_mbps.mean)
         if work.power_w.steps >= _MIN_LEARNT_STEPS and not showed_work:
             return False
-        return card.power_w < _BASE_POWER_W + (card.power_limit_w or 0) * self.limits.hang_power_pct / 100
+        return gpu.power_w < _BASE_POWER_W + (gpu.power_limit_w or 0) * self.limits.hang_power_pct / 100
 
-    def is_waiting(self, card: GpuStep) -> bool:
-        """Whether the card spins as it does in a collective whose peer does not come."""
-        return self.is_spinning(card) and self.draws_little(card)
+    def is_waiting(self, gpu: GpuStep) -> bool:
+        """Whether the GPU spins as it does in a collective whose peer does not come."""
+        return self.is_spinning(gpu) and self.draws_little(gpu)
 
-    def is_working(self, card: GpuStep) -> bool:
-        return card.is_busy and not self.is_spinning(card)
+    def is_working(self, gpu: GpuStep) -> bool:
+        return gpu.is_busy and not self.is_spinning(gpu)
 
     def finding(self, severity: Severity, what: str, action: str, **more: Any) -> Finding:
         """`what` completes the sentence that starts with "Job 7"."""

@@ -18,9 +18,9 @@ _GAP_S = 150
 _MAX_STEP_S = 20
 """The most time that one step counts for, so that a long tick still needs several readings to fire."""
 _NEEDLESS_AFTER_STEPS = 18
-"""A card or port that the job has worked without for this long is no longer counted as one of its own."""
+"""A GPU or port that the job has worked without for this long is no longer counted as one of its own."""
 _LEARN_FROM_PCT = 50
-"""A card that is less busy than this does not show what its kernels draw."""
+"""A GPU that is less busy than this does not show what its kernels draw."""
 _ENDED_AFTER_S = 20
 _FORGET_AFTER_S = 3600
 
@@ -34,7 +34,7 @@ def judge_jobs(
 ) -> None:
     for job in step.jobs:
         subject = f"{job.job_id}/{job.run}"
-        if subject not in states and not job.cards:
+        if subject not in states and not job.gpus:
             continue
         if job.is_suspended:  # Its idle or spinning GPUs are Slurm's doing.
             if subject in states:
@@ -59,45 +59,45 @@ def judge_jobs(
 
 
 def _remember(context: JobContext, reporting: set[str]) -> None:
-    """Update which nodes, cards and ports the job uses."""
+    """Update which nodes, GPUs and ports the job uses."""
     state, job = context.state, context.step
     state.seen_us, state.io_tick_s = job.end_us, job.io_tick_s or state.io_tick_s
     # A node that reports without the job has left it, or has been rebooted.
     state.nodes = (state.nodes - reporting) | job.busy_cores.keys()
-    state.cards = {key: place for key, place in state.cards.items() if place[0] in state.nodes} | {
-        card.key: (card.node, card.device) for card in job.cards if card.is_busy
+    state.gpus = {key: place for key, place in state.gpus.items() if place[0] in state.nodes} | {
+        gpu.key: (gpu.node, gpu.device) for gpu in job.gpus if gpu.is_busy
     }
     state.ports |= {port.key for port in job.ports if not context.is_flat(port.mbps)}
 
 
 def _note_work(context: JobContext) -> None:
-    """If most cards work, learn what work looks like, and which cards and ports the job does not need."""
+    """If most GPUs work, learn what work looks like, and which GPUs and ports the job does not need."""
     state, job = context.state, context.step
-    working = [card for card in context.used_cards if context.is_working(card)]
-    if 2 * len(working) <= len(context.used_cards):
+    working = [gpu for gpu in context.used_gpus if context.is_working(gpu)]
+    if 2 * len(working) <= len(context.used_gpus):
         return
-    loaded = [card for card in working if (card.util_pct or 0) >= _LEARN_FROM_PCT]
-    if 2 * len(loaded) > len(context.used_cards):
+    loaded = [gpu for gpu in working if (gpu.util_pct or 0) >= _LEARN_FROM_PCT]
+    if 2 * len(loaded) > len(context.used_gpus):
         state.worked_steps += 1
     else:
         state.lightly_worked_steps += 1
-    for card in loaded:
-        if card.power_w is not None:
-            work = state.working_states[card.key] = context.working_state(card)
-            work.power_w.learn(card.power_w)
-            work.mem_util_pct.learn(card.mem_util_pct or 0)
-            work.traffic_mbps.learn((card.nvlink_mbps or 0) + context.fabric_mbps[card.node])
+    for gpu in loaded:
+        if gpu.power_w is not None:
+            work = state.working_states[gpu.key] = context.working_state(gpu)
+            work.power_w.learn(gpu.power_w)
+            work.mem_util_pct.learn(gpu.mem_util_pct or 0)
+            work.traffic_mbps.learn((gpu.nvlink_mbps or 0) + context.fabric_mbps[gpu.node])
     for node, cores in job.busy_cores.items():
         context.usual(f"{node} fabric").learn(context.fabric_mbps[node])
         if cores is not None:
             context.usual(f"{node} cores").learn(cores)
-    active = {card.key for card in job.cards if not card.is_lost and card.is_busy}
+    active = {gpu.key for gpu in job.gpus if not gpu.is_lost and gpu.is_busy}
     active |= {port.key for port in job.ports if not context.is_flat(port.mbps)} | job.busy_cores.keys()
-    inactive = (state.nodes | state.cards.keys() | state.ports) - active
+    inactive = (state.nodes | state.gpus.keys() | state.ports) - active
     state.done_without = {key: state.done_without.get(key, 0) + 1 for key in sorted(inactive)}
     for key, steps in state.done_without.items():
         if steps >= _NEEDLESS_AFTER_STEPS:
-            state.cards.pop(key, None)
+            state.gpus.pop(key, None)
             state.ports.discard(key)
 
 

@@ -22,29 +22,29 @@ _ODD_POWER_FACTOR = 1.4
 
 def judge_hang(context: JobContext, episode: Episode | None) -> Verdicts:
     if _can_hang(context, episode):
-        waiting = _waiting_cards(context)
+        waiting = _waiting_gpus(context)
         if _are_blocking_job(waiting, context) and not context.is_exchanging:
             finding = _judge_wait(context, waiting, episode)
             return {context.subject: finding} if finding else {}
-        if episode and _are_blocking_job(list(filter(context.is_spinning, context.used_cards)), context):
+        if episode and _are_blocking_job(list(filter(context.is_spinning, context.used_gpus)), context):
             return {}  # A burst of traffic or a missing power reading does not show that work goes on.
     _end_wait(context)
-    return {context.subject: None} if context.used_cards else {}
+    return {context.subject: None} if context.used_gpus else {}
 
 
 def _can_hang(context: JobContext, episode: Episode | None) -> bool:
-    """False for a server without requests, whose ranks spin too, and for a hung job with a card at work."""
+    """False for a server without requests, whose ranks spin too, and for a hung job with a GPU at work."""
     if context.step.is_server and not context.step.has_requests:
         return False
     was_hung = episode is not None and episode.finding.severity == "critical"
-    return not (was_hung and any(map(context.is_working, context.used_cards)))
+    return not (was_hung and any(map(context.is_working, context.used_gpus)))
 
 
-def _waiting_cards(context: JobContext) -> list[GpuStep]:
-    """A card that may read busy while it idles counts only if the job has lost a node, a card or a port."""
-    waiting = list(filter(context.is_waiting, context.used_cards))
-    certain = [card for card in waiting if not card.may_read_busy_when_idle]
-    if certain != waiting and (context.missing_nodes or _lost_cards(context) or _down_ports(context)):
+def _waiting_gpus(context: JobContext) -> list[GpuStep]:
+    """A GPU that may read busy while it idles counts only if the job has lost a node, a GPU or a port."""
+    waiting = list(filter(context.is_waiting, context.used_gpus))
+    certain = [gpu for gpu in waiting if not gpu.may_read_busy_when_idle]
+    if certain != waiting and (context.missing_nodes or _lost_gpus(context) or _down_ports(context)):
         return waiting
     return certain
 
@@ -82,27 +82,27 @@ def _warning(
     warn_after_s = max(limits.hang_s * _WARNING_SHARE, state.longest_quiet_s * _KNOWN_PAUSE_MARGIN)
     if quiet_s and quiet_s >= warn_after_s:
         return _finding(context, waiting)
-    # A card that has never done more, and reports no memory activity, may just be running small kernels.
-    can_tell = state.has_worked or all(card.mem_util_pct is not None for card in waiting)
+    # A GPU that has never done more, and reports no memory activity, may just be running small kernels.
+    can_tell = state.has_worked or all(gpu.mem_util_pct is not None for gpu in waiting)
     if can_tell and context.seconds_since(state.waiting_since_us) >= limits.longest_pause_s:
         return _finding(context, waiting, excuse or "it shows signs of life now and then")
     return None
 
 
-def _are_blocking_job(cards: list[GpuStep], context: JobContext) -> bool:
-    """Whether these cards hold the job up: they are at least half of those in use, or no card works."""
-    # A rank that hangs at the start may never have run a kernel, but it has opened its card.
-    has_peers = len(context.state.cards) > 1 or sum(card.has_process for card in context.step.cards) > 1
-    if not cards or not has_peers:
+def _are_blocking_job(gpus: list[GpuStep], context: JobContext) -> bool:
+    """Whether these GPUs hold the job up: they are at least half of those in use, or no GPU works."""
+    # A rank that hangs at the start may never have run a kernel, but it has opened its GPU.
+    has_peers = len(context.state.gpus) > 1 or sum(gpu.has_process for gpu in context.step.gpus) > 1
+    if not gpus or not has_peers:
         return False
-    used = context.used_cards
-    return 2 * len(cards) >= len(used) or not any(map(context.is_working, used))
+    used = context.used_gpus
+    return 2 * len(gpus) >= len(used) or not any(map(context.is_working, used))
 
 
 def _end_wait(context: JobContext) -> None:
     """Remember how long the job can pause, so that its next pause of that length raises no warning."""
     state = context.state
-    if any(map(context.is_working, context.used_cards)):
+    if any(map(context.is_working, context.used_gpus)):
         state.longest_quiet_s = max(state.longest_quiet_s, context.seconds_since(state.quiet_since_us))
     state.waiting_since_us = state.quiet_since_us = None
 
@@ -112,7 +112,7 @@ def _excuse(context: JobContext) -> str | None:
     step = context.step
     if not context.state.has_worked:
         return "it has not been seen to work yet"
-    if working := next(filter(context.is_working, step.cards), None):
+    if working := next(filter(context.is_working, step.gpus), None):
         return f"{working.name} is working"
     moving = [node for node, mbps in step.io_mbps.items() if not context.is_flat(mbps)]
     if moving := moving + [port.node for port in step.ports if not context.is_flat(port.mbps)]:
@@ -138,7 +138,7 @@ def _computing_node(context: JobContext) -> str | None:
     if not (cores := {node: busy for node, busy in context.step.busy_cores.items() if busy is not None}):
         return None
     busiest = max(cores, key=cores.__getitem__)
-    ranks = sum(card.node == busiest for card in context.used_cards)
+    ranks = sum(gpu.node == busiest for gpu in context.used_gpus)
     in_work = context.usual(f"{busiest} cores")
     usual = max(ranks, min(median_low(cores.values()), in_work.mean if in_work.steps else math.inf))
     return busiest if cores[busiest] > max(usual + _BUSIER_CORES, usual * _BUSIER_FACTOR) else None
@@ -148,11 +148,11 @@ def _finding(
     context: JobContext, waiting: list[GpuStep], excuse: str | None = None, *, is_certain: bool = False
 ) -> Finding:
     culprit, since_us = _find_culprit(context, waiting), context.state.waiting_since_us
-    power_w, used = median(card.power_w or 0 for card in waiting), len(context.state.cards)
-    working_w = median(context.working_state(card).power_w.mean for card in waiting)
-    busy_pct = median(card.util_pct or 0 for card in waiting)
+    power_w, used = median(gpu.power_w or 0 for gpu in waiting), len(context.state.gpus)
+    working_w = median(context.working_state(gpu).power_w.mean for gpu in waiting)
+    busy_pct = median(gpu.util_pct or 0 for gpu in waiting)
     facts = (
-        f"{len(waiting)} of its {counted(max(used, len(context.step.cards)), 'GPU')} "
+        f"{len(waiting)} of its {counted(max(used, len(context.step.gpus)), 'GPU')} "
         f"{'reads' if len(waiting) == 1 else 'read'} {busy_pct:.0f}% busy at {power_w:.0f} W"
     )
     differs = culprit.how if culprit else "no single rank stands out"
@@ -182,7 +182,7 @@ def _finding(
 
 
 class Culprit(NamedTuple):
-    """The node, card or port that a hung job waits for."""
+    """The node, GPU or port that a hung job waits for."""
 
     node: str
     device: str | None
@@ -194,18 +194,18 @@ def _find_culprit(context: JobContext, waiting: list[GpuStep]) -> Culprit | None
     if context.missing_nodes:
         node, *others = context.missing_nodes
         return None if others else Culprit(node, None, f"{node} has gone silent")
-    suspects = _lost_cards(context) or _down_ports(context) or _odd_cards(context, waiting)
+    suspects = _lost_gpus(context) or _down_ports(context) or _odd_gpus(context, waiting)
     if len({suspect.node for suspect in suspects}) != 1:
         return None
     first, *more = suspects
     return Culprit(first.node, None, f"{first.how}, as do {len(more)} more on that node") if more else first
 
 
-def _lost_cards(context: JobContext) -> list[Culprit]:
-    present = {card.key for card in context.step.cards if not card.is_lost}
+def _lost_gpus(context: JobContext) -> list[Culprit]:
+    present = {gpu.key for gpu in context.step.gpus if not gpu.is_lost}
     return [
         Culprit(node, device, f"{node} GPU {device} gives no readings")
-        for key, (node, device) in context.state.cards.items()
+        for key, (node, device) in context.state.gpus.items()
         if key not in present
     ]
 
@@ -218,17 +218,17 @@ def _down_ports(context: JobContext) -> list[Culprit]:
     ]
 
 
-def _odd_cards(context: JobContext, waiting: list[GpuStep]) -> list[Culprit]:
-    """Usually most cards spin, and the odd one is idle or draws more. But one may also spin alone."""
-    odd = {card: "sits idle" for card in context.used_cards if card.is_idle}
+def _odd_gpus(context: JobContext, waiting: list[GpuStep]) -> list[Culprit]:
+    """Usually most GPUs spin, and the odd one is idle or draws more. But one may also spin alone."""
+    odd = {gpu: "sits idle" for gpu in context.used_gpus if gpu.is_idle}
     if len(odd) > len(waiting):
-        # Several spinning cards may be the healthy ones, which wait for all the idle ones.
+        # Several spinning GPUs may be the healthy ones, which wait for all the idle ones.
         odd = dict.fromkeys(waiting if len(waiting) == 1 else [], "spins while the others sit idle")
     else:
-        max_usual_w = median_low(card.power_w or 0 for card in waiting) * _ODD_POWER_FACTOR
+        max_usual_w = median_low(gpu.power_w or 0 for gpu in waiting) * _ODD_POWER_FACTOR
         odd |= {
-            card: f"draws {card.power_w:.0f} W"
-            for card in context.used_cards
-            if card.is_busy and (card.power_w or 0) > max_usual_w
+            gpu: f"draws {gpu.power_w:.0f} W"
+            for gpu in context.used_gpus
+            if gpu.is_busy and (gpu.power_w or 0) > max_usual_w
         }
-    return [Culprit(card.node, card.device, f"{card.name} {how}") for card, how in odd.items()]
+    return [Culprit(gpu.node, gpu.device, f"{gpu.name} {how}") for gpu, how in odd.items()]

@@ -39,7 +39,7 @@ def find_laggards(context: JobContext, slowed_pct: float | None) -> list[Laggard
     if certain := [*_slow_clocks(context), *_slow_links(context, only_if_full=True)]:
         return certain
     faulty = _suspect_links(context, is_slowed=slowed_pct is not None)
-    min_change = context.limits.straggler_pct / 200  # Half of it, since a waiting card keeps some load.
+    min_change = context.limits.straggler_pct / 200  # Half of it, since a waiting GPU keeps some load.
     # If most clocks have fallen, as under a new power cap, no single rank slows the job.
     if slowed_pct is None or (context.usual("clock").change(context.median_clock_mhz) or 0) <= -min_change:
         return []
@@ -66,32 +66,32 @@ def _suspect_links(context: JobContext, is_slowed: bool) -> list[Laggard]:
 
 
 def _slow_clocks(context: JobContext) -> Iterator[Laggard]:
-    """The cards with low clocks. One that merely runs into the same power limit as its peers is healthy."""
+    """The GPUs with low clocks. One that merely runs into the same power limit as its peers is healthy."""
     by_model: dict[object, list[GpuStep]] = defaultdict(list)
-    for card in context.used_cards:
-        # A card with little to do lowers its clock by itself.
-        if card.clock_mhz and not (card.held_back_bits & NO_WORK and (card.util_pct or 0) < _MIN_BUSY_PCT):
-            by_model[card.top_clock_mhz, card.mem_total_bytes].append(card)
-    for cards in by_model.values():
-        usual_mhz = median_high(card.clock_mhz or 0 for card in cards)
-        usual_limit_w = median_high(card.power_limit_w or 0 for card in cards)
-        for card in cards:
-            if (card.clock_mhz or 0) > usual_mhz * (1 - context.limits.straggler_pct / 100):
+    for gpu in context.used_gpus:
+        # A GPU with little to do lowers its clock by itself.
+        if gpu.clock_mhz and not (gpu.held_back_bits & NO_WORK and (gpu.util_pct or 0) < _MIN_BUSY_PCT):
+            by_model[gpu.top_clock_mhz, gpu.mem_total_bytes].append(gpu)
+    for gpus in by_model.values():
+        usual_mhz = median_high(gpu.clock_mhz or 0 for gpu in gpus)
+        usual_limit_w = median_high(gpu.power_limit_w or 0 for gpu in gpus)
+        for gpu in gpus:
+            if (gpu.clock_mhz or 0) > usual_mhz * (1 - context.limits.straggler_pct / 100):
                 continue
-            how = f"runs at {card.clock_mhz:.0f} MHz against its peers' {usual_mhz:.0f}"
-            if card.held_back_bits & TOO_HOT:
-                cause, how = "heat", how + ("" if card.temp_c is None else f", at {card.temp_c} °C")
-            elif card.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
+            how = f"runs at {gpu.clock_mhz:.0f} MHz against its peers' {usual_mhz:.0f}"
+            if gpu.held_back_bits & TOO_HOT:
+                cause, how = "heat", how + ("" if gpu.temp_c is None else f", at {gpu.temp_c} °C")
+            elif gpu.held_back_bits & (POWER_BRAKE | HARDWARE_SLOWDOWN):
                 cause = "power brake"
-            elif not card.is_power_capped and (card.util_pct or 0) >= _MIN_BUSY_PCT:
+            elif not gpu.is_power_capped and (gpu.util_pct or 0) >= _MIN_BUSY_PCT:
                 cause = "clock"
-            elif card.is_power_capped and 0 < (card.power_limit_w or 0) < usual_limit_w:
+            elif gpu.is_power_capped and 0 < (gpu.power_limit_w or 0) < usual_limit_w:
                 cause = "power limit"
-                how += f", limited to {card.power_limit_w:.0f} W of {usual_limit_w:.0f}"
+                how += f", limited to {gpu.power_limit_w:.0f} W of {usual_limit_w:.0f}"
             else:
                 continue
-            figures = {"sm_clock_mhz": round(card.clock_mhz or 0), "peers_sm_clock_mhz": round(usual_mhz)}
-            yield _of_card(card, cause, how, figures | {"temp_c": card.temp_c})
+            figures = {"sm_clock_mhz": round(gpu.clock_mhz or 0), "peers_sm_clock_mhz": round(usual_mhz)}
+            yield _of_gpu(gpu, cause, how, figures | {"temp_c": gpu.temp_c})
 
 
 def _slow_links(context: JobContext, only_if_full: bool) -> Iterator[Laggard]:
@@ -117,33 +117,33 @@ def _faulty_links(context: JobContext) -> Iterator[Laggard]:
         if port.errors:
             how = f"counts {counted(round(port.errors), 'link error')} in 10 s"
             yield _of_port(port, "link errors", how, {"errors": round(port.errors)})
-    for card in context.used_cards:
-        if card.nvlink_errors:
-            error = f"{link_name(card.uuid)} error"
-            how = f"counts {counted(round(card.nvlink_errors), error)} in 10 s"
-            yield _of_card(card, f"{error}s", how, {"errors": round(card.nvlink_errors)})
-        elif card.is_narrow:
-            yield _of_card(card, "PCIe link", "has a narrowed PCIe link", {})
-        elif card.pcie_replays:
-            how = f"counts {counted(round(card.pcie_replays), 'PCIe replay')} in 10 s"
-            yield _of_card(card, "PCIe link", how, {"errors": round(card.pcie_replays)})
+    for gpu in context.used_gpus:
+        if gpu.nvlink_errors:
+            error = f"{link_name(gpu.uuid)} error"
+            how = f"counts {counted(round(gpu.nvlink_errors), error)} in 10 s"
+            yield _of_gpu(gpu, f"{error}s", how, {"errors": round(gpu.nvlink_errors)})
+        elif gpu.is_narrow:
+            yield _of_gpu(gpu, "PCIe link", "has a narrowed PCIe link", {})
+        elif gpu.pcie_replays:
+            how = f"counts {counted(round(gpu.pcie_replays), 'PCIe replay')} in 10 s"
+            yield _of_gpu(gpu, "PCIe link", how, {"errors": round(gpu.pcie_replays)})
 
 
 def _odd_loads(context: JobContext, min_change: float) -> Iterator[tuple[float, Laggard]]:
-    """For each kind of load, the one card or node whose load has changed unlike all the others'."""
+    """For each kind of load, the one GPU or node whose load has changed unlike all the others'."""
     for column in LOADS:
         changes, by_node = {}, defaultdict(list)
-        for card in context.used_cards:
-            change = context.usual(f"{card.key} {column}").change(getattr(card, column))
+        for gpu in context.used_gpus:
+            change = context.usual(f"{gpu.key} {column}").change(getattr(gpu, column))
             if change is not None:
-                changes[card] = change
-                by_node[card.node].append(change)
+                changes[gpu] = change
+                by_node[gpu.node].append(change)
         # With only two peers, the less busy one is the outlier: the other spins while it waits.
         is_lower_odd = column == "util_pct"
         means = {node: fmean(values) for node, values in by_node.items()}
-        if odd_card := _odd_one(changes, min_change, is_lower_odd):
-            lead, card, change, usual = odd_card
-            yield lead, _of_card(card, "unknown", *_in_words(column, change, usual))
+        if odd_gpu := _odd_one(changes, min_change, is_lower_odd):
+            lead, gpu, change, usual = odd_gpu
+            yield lead, _of_gpu(gpu, "unknown", *_in_words(column, change, usual))
         elif odd_node := _odd_one(means, min_change, is_lower_odd):
             lead, node, change, usual = odd_node
             how, figures = _in_words(column, change, usual)
@@ -168,8 +168,8 @@ def _in_words(column: str, change: float, usual: float) -> tuple[str, dict[str, 
     return how, {"column": column, "change_pct": change_pct, "peers_change_pct": peers_pct}
 
 
-def _of_card(card: GpuStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
-    return Laggard("gpu", card.node, card.device, cause, f"{card.name} {how}", figures | {"uuid": card.uuid})
+def _of_gpu(gpu: GpuStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:
+    return Laggard("gpu", gpu.node, gpu.device, cause, f"{gpu.name} {how}", figures | {"uuid": gpu.uuid})
 
 
 def _of_port(port: PortStep, cause: str, how: str, figures: dict[str, Any]) -> Laggard:

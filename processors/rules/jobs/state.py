@@ -79,12 +79,12 @@ class Suspicion(msgspec.Struct):
 
 
 class WorkingState(msgspec.Struct, array_like=True, gc=False):
-    """How one card reads while it works in this job. A wait is recognised by the change from this."""
+    """How one GPU reads while it works in this job. A wait is recognised by the change from this."""
 
     power_w: MovingMean = msgspec.field(default_factory=MovingMean)
     mem_util_pct: MovingMean = msgspec.field(default_factory=MovingMean)
     traffic_mbps: MovingMean = msgspec.field(default_factory=MovingMean)
-    """The card's NVLink traffic plus its node's RDMA traffic."""
+    """The GPU's NVLink traffic plus its node's RDMA traffic."""
 
 
 class JobState(msgspec.Struct):
@@ -92,15 +92,15 @@ class JobState(msgspec.Struct):
 
     seen_us: int = 0
     nodes: set[str] = set()
-    cards: dict[str, tuple[str, str | None]] = {}
-    """The node and index of each card that the job has used."""
+    gpus: dict[str, tuple[str, str | None]] = msgspec.field(default_factory=dict, name="cards")
+    """The node and index of each GPU that the job has used."""
     ports: set[str] = set()
     """The ports that have carried traffic."""
     worked_steps: int = 0
-    """The steps in which most cards worked, and were at least half busy."""
+    """The steps in which most GPUs worked, and were at least half busy."""
     lightly_worked_steps: int = 0
     done_without: dict[str, int] = {}
-    """For each inactive node, card and port: the steps for which the job has kept working without it."""
+    """For each inactive node, GPU and port: the steps for which the job has kept working without it."""
     harmless_steps: dict[str, int] = msgspec.field(default_factory=dict, name="ailing_steps")
     """For each faulty link: the steps in which the fault did not slow the job."""
     waiting_since_us: int | None = None
@@ -114,9 +114,9 @@ class JobState(msgspec.Struct):
     is_paused: bool = False
     pace: Pace = msgspec.field(default_factory=Pace)
     usual: dict[str, MovingMean] = {}
-    """During work: each card's loads, their median clock, and each node's CPU load and fabric traffic."""
+    """During work: each GPU's loads, their median clock, and each node's CPU load and fabric traffic."""
     working_states: dict[str, WorkingState] = {}
-    """By card."""
+    """By GPU."""
     suspicions: dict[str, Suspicion] = {}
     """By node."""
 

@@ -29,7 +29,7 @@ _AT_LIMIT_SHARE = 0.95
 
 
 class GpuStep(msgspec.Struct, eq=False, gc=False):
-    """One card's readings over one step. Gauges are means, and error counts are sums."""
+    """One GPU's readings over one step. Gauges are means, and error counts are sums."""
 
     node: str
     uuid: str
@@ -62,18 +62,18 @@ class GpuStep(msgspec.Struct, eq=False, gc=False):
 
     @property
     def is_idle(self) -> bool:
-        """A card without a reading is neither busy nor idle."""
+        """A GPU without a reading is neither busy nor idle."""
         return self.util_pct is not None and not self.is_busy
 
     @property
     def is_power_capped(self) -> bool:
-        """Some AMD cards report no throttle reasons, so for those it is inferred from the power."""
+        """Some AMD GPUs report no throttle reasons, so for those it is inferred from the power."""
         is_at_limit = 0 < (self.power_limit_w or 0) * _AT_LIMIT_SHARE <= (self.power_w or 0)
         return bool(self.held_back_bits & POWER_CAP) or (is_amd(self.uuid) and is_at_limit)
 
     @property
     def may_read_busy_when_idle(self) -> bool:
-        """True of Radeon cards. Readings name no model, but only MI300 and later report XGMI traffic."""
+        """True of Radeon GPUs. Readings name no model, but only MI300 and later report XGMI traffic."""
         return is_amd(self.uuid) and self.nvlink_mbps is None
 
     @property
@@ -108,8 +108,8 @@ class JobStep:
     run: int | None
     end_us: int
     origin: Origin
-    cards: list[GpuStep] = field(default_factory=list)
-    """The cards that the job has to itself, so neither shared ones nor MIG instances."""
+    gpus: list[GpuStep] = field(default_factory=list)
+    """The GPUs that the job has to itself, so neither shared ones nor MIG instances."""
     ports: list[PortStep] = field(default_factory=list)
     """All ports of the job's nodes. Other jobs may use them too."""
     busy_cores: dict[str, float | None] = field(default_factory=dict)
@@ -136,7 +136,7 @@ def _total(columns: Collection[str]) -> str:
 
 
 _IS_NARROW = "pcie_width < pcie_width_top AND pcie_gen_top IS DISTINCT FROM 1"  # As `pcie.is_narrow`.
-_CARDS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(device),
+_GPUS = f"""job_id, run, min(origin), count(reserved) > 0, node, uuid, max(device),
     coalesce(bool_or(state = 'lost'), false),
     avg(util_pct), min(util_pct), avg(mem_util_pct), avg(sm_active_pct),
     coalesce(avg(mean_power_w), avg(power_w)), min(power_limit_w),
@@ -179,7 +179,7 @@ def _read_by_step(
 
 
 def _read_jobs(read: _Read, without: Collection[str]) -> list[Step]:
-    """The steps, with each job's cards and busy cores."""
+    """The steps, with each job's GPUs and busy cores."""
     jobs: dict[int, dict[tuple[str, int | None], JobStep]] = defaultdict(dict)
     nodes: dict[int, set[str]] = defaultdict(set)
 
@@ -194,10 +194,10 @@ def _read_jobs(read: _Read, without: Collection[str]) -> list[Step]:
         job.busy_cores.setdefault(node, None)
         return job
 
-    cards = read(GPU, _CARDS, "uuid, job_id, run", "mig_instances IS NULL")
-    for end_us, job_id, run, origin, knows_jobs, *card in cards:
-        if (job_id or knows_jobs) and (job := job_at(end_us, job_id, run, origin, card[0])):
-            job.cards.append(GpuStep(*card))
+    gpus = read(GPU, _GPUS, "uuid, job_id, run", "mig_instances IS NULL")
+    for end_us, job_id, run, origin, knows_jobs, *gpu in gpus:
+        if (job_id or knows_jobs) and (job := job_at(end_us, job_id, run, origin, gpu[0])):
+            job.gpus.append(GpuStep(*gpu))
     usage = read(JOB_USAGE, _USAGE, "job_id, run", "gpus > 0") if nodes else []
     for end_us, job_id, run, origin, node, cores, workload in usage:
         if job := job_at(end_us, job_id, run, origin, node):

@@ -13,10 +13,10 @@ from rackpulse.processors.rules.jobs.steps import STEP_US
 from rackpulse.processors.rules.node.ports import CHECK_CABLE
 
 _ACTIONS = {
-    "heat": "check the card's fans, heat sink and air or water flow.",
+    "heat": "check the GPU's fans, heat sink and air or water flow.",
     "power brake": "check its power supplies, their cables and the BMC's log.",
-    "power limit": "set the card's power limit as its peers have it (nvidia-smi -pl).",
-    "clock": "reset the card's clocks (nvidia-smi -rgc -rac).",
+    "power limit": "set the GPU's power limit as its peers have it (nvidia-smi -pl).",
+    "clock": "reset the GPU's clocks (nvidia-smi -rgc -rac).",
     "link rate": CHECK_CABLE,
     "link errors": CHECK_CABLE,
     "NVLink errors": "reset the GPU, and call the vendor if they return.",
@@ -25,8 +25,8 @@ _ACTIONS = {
     "unknown": "see whether the fault stays with the node or follows the rank.",
 }
 _AMD_ACTIONS = _ACTIONS | {
-    "power limit": "set the card's power limit as its peers have it (amd-smi set --power-cap).",
-    "clock": "reset the card's clocks (amd-smi reset --clocks).",
+    "power limit": "set the GPU's power limit as its peers have it (amd-smi set --power-cap).",
+    "clock": "reset the GPU's clocks (amd-smi reset --clocks).",
 }
 
 
@@ -69,17 +69,17 @@ def judge_stragglers(context: JobContext, step_s: float) -> Verdicts:
 
 def _works_throughout(context: JobContext, traffic_mbps: float | None) -> bool:
     """Whether all ranks worked for the whole step. The first and the last step of a pause do not count."""
-    state, cards, was_paused = context.state, context.used_cards, context.state.is_paused
+    state, gpus, was_paused = context.state, context.used_gpus, context.state.is_paused
     are_in_step = traffic_mbps is None or not context.is_flat(traffic_mbps)
-    state.is_paused = len(cards) < 2 or not are_in_step or not all(map(context.is_working, cards))
+    state.is_paused = len(gpus) < 2 or not are_in_step or not all(map(context.is_working, gpus))
     if state.is_paused and not was_paused:
         state.pace.drop_last_step()
     return not (state.is_paused or was_paused)
 
 
 def _traffic_mbps(context: JobContext) -> float | None:
-    """The mean traffic of the cards' links, or of the ports if those links carry none. None if unknown."""
-    rates = [card.nvlink_mbps for card in context.used_cards if card.nvlink_mbps is not None]
+    """The mean traffic of the GPUs' links, or of the ports if those links carry none. None if unknown."""
+    rates = [gpu.nvlink_mbps for gpu in context.used_gpus if gpu.nvlink_mbps is not None]
     if context.is_flat(max(rates, default=0)) and len(context.state.nodes) > 1:
         if used := [port.mbps or 0 for port in context.step.ports if port.key in context.state.ports]:
             return fmean(used)
@@ -90,15 +90,15 @@ def _traffic_mbps(context: JobContext) -> float | None:
 def _learn_loads(context: JobContext) -> None:
     if context.median_clock_mhz:
         context.usual("clock").learn(context.median_clock_mhz)
-    for card, column in product(context.used_cards, LOADS):
-        if (value := getattr(card, column)) is not None:
-            context.usual(f"{card.key} {column}").learn(value)
+    for gpu, column in product(context.used_gpus, LOADS):
+        if (value := getattr(gpu, column)) is not None:
+            context.usual(f"{gpu.key} {column}").learn(value)
 
 
 def _finding(context: JobContext, laggards: list[Laggard], slowed_pct: float | None) -> Finding:
     first = laggards[0]
-    cards = (card for card in context.used_cards if (card.node, card.device) == (first.node, first.device))
-    actions = _AMD_ACTIONS if any(is_amd(card.uuid) for card in cards) else _ACTIONS
+    gpus = (gpu for gpu in context.used_gpus if (gpu.node, gpu.device) == (first.node, first.device))
+    actions = _AMD_ACTIONS if any(is_amd(gpu.uuid) for gpu in gpus) else _ACTIONS
     if len(laggards) > 1:
         how = f"{first.how}, and {len(laggards) - 1} more on that node lag too"
         first = first._replace(culprit="node", device=None, how=how)

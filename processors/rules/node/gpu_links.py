@@ -11,8 +11,8 @@ from rackpulse.model.readings.gpu import FABRIC_DEGRADED, FABRIC_OK, FABRIC_STAR
 from rackpulse.model.rows import Row
 from rackpulse.presentation.formatting import listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
-from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.context import NodeContext
+from rackpulse.processors.rules.node.gpu_findings import each_gpu, gpu_finding
 from rackpulse.processors.rules.node.growth import Limit, growth_columns, judge_growth
 from rackpulse.processors.rules.node.rule import NodeRule, has_grown, is_below
 
@@ -36,11 +36,11 @@ def _pcie_narrow(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     for row in rows:
         if row["pcie_width"] is None:
             continue
-        best_lanes = context.best(context.state.cards[row["uuid"]].pcie_lanes, row["pcie_width"])
+        best_lanes = context.best(context.state.gpus[row["uuid"]].pcie_lanes, row["pcie_width"])
         episode = context.state.episodes.get("pcie_narrow", row["uuid"])
         if not pcie.is_narrow(row):
             verdicts[row["uuid"]] = None
-        elif pcie.is_working(row) or (episode and episode.is_firing):  # An idle card may switch lanes off.
+        elif pcie.is_working(row) or (episode and episode.is_firing):  # An idle GPU may switch lanes off.
             verdicts[row["uuid"]] = _narrow_link(context, row, rows, best_lanes)
     return verdicts
 
@@ -54,7 +54,7 @@ def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], best_lanes
     episode = context.state.episodes.get("pcie_narrow", row["uuid"])
     was_fault = bool(episode and episode.is_firing and episode.finding.severity == "warning")
     is_fault = was_fault or bool(expected) or lanes < best_lanes or pcie.is_only_narrow_one(row, rows)
-    return card_finding(
+    return gpu_finding(
         context,
         row,
         "warning" if is_fault else "info",
@@ -66,7 +66,7 @@ def _narrow_link(context: NodeContext, row: Row, rows: Sequence[Row], best_lanes
 
 
 def _nvlink_fabric(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
-    """The fabric manager and the switches serve the whole node, so all its cards share one alert."""
+    """The fabric manager and the switches serve the whole node, so all its GPUs share one alert."""
     known = [row for row in rows if row["nvlink_fabric"] is not None]
     if not (faulty := [row for row in known if row["nvlink_fabric"] != FABRIC_OK]):
         return {"": None} if known else {}
@@ -86,13 +86,13 @@ def _nvlink_fabric(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 
 
 def _nvlink_down(context: NodeContext, row: Row) -> Finding | None:
-    best = context.state.cards[row["uuid"]].nvlinks
+    best = context.state.gpus[row["uuid"]].nvlinks
     if row["mig_instances"] is not None and not is_amd(row["uuid"]):  # MIG turns the links off.
         best.value = 0
     if (up := row["nvlinks_up"]) >= (usual := context.best(best, row["nvlinks_up"])):
         return None
     links = "xgmi_links" if is_amd(row["uuid"]) else "nvlinks"
-    return card_finding(
+    return gpu_finding(
         context,
         row,
         "critical",
@@ -127,7 +127,7 @@ def _growth_rule(
     def judge(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
         verdicts: dict[str, Finding | None] = {}
         for row in rows:
-            describe = partial(card_finding, context, row, action=action)
+            describe = partial(gpu_finding, context, row, action=action)
             verdicts |= judge_growth(context, name, row["uuid"], row, limits_of(context, row), describe)
         return verdicts
 
@@ -146,7 +146,7 @@ LINK_RULES = [
     _growth_rule("pcie_replays", ["pcie_replays"], _pcie_limits, RESEAT, "pcie_gen_top", "pcie_width_top"),
     _growth_rule("nvlink_errors", NVLINK_ERRORS, _nvlink_limits, RESET_LATER),
     NodeRule(
-        "nvlink_down", each_card(["nvlinks_up"], _nvlink_down), ["mig_instances"], on_change=["nvlinks_up"]
+        "nvlink_down", each_gpu(["nvlinks_up"], _nvlink_down), ["mig_instances"], on_change=["nvlinks_up"]
     ),
     NodeRule("nvlink_fabric", _nvlink_fabric, on_change=["nvlink_fabric"]),
 ]

@@ -14,8 +14,8 @@ from rackpulse.model.rows import Row
 from rackpulse.model.units import MICRO
 from rackpulse.presentation.formatting import counted, listed
 from rackpulse.processors.rules.episodes import Finding, Verdicts
-from rackpulse.processors.rules.node.cards import card_finding, each_card
 from rackpulse.processors.rules.node.context import NodeContext
+from rackpulse.processors.rules.node.gpu_findings import each_gpu, gpu_finding
 from rackpulse.processors.rules.node.gpu_links import LINK_RULES
 from rackpulse.processors.rules.node.growth import growth_columns
 from rackpulse.processors.rules.node.rule import NodeRule, RuleGroup, has_bits, has_grown, is_positive
@@ -24,66 +24,66 @@ from rackpulse.processors.rules.node.state import GpuHistory
 _REMAP_FAILED = "a memory row could not be remapped"
 _SHORTEST_RESET_US = 5 * MICRO
 _FLICKER_S = 20
-"""A hot card slows down, cools and speeds up again within seconds. Shorter breaks count as one episode."""
+"""A hot GPU slows down, cools and speeds up again within seconds. Shorter breaks count as one episode."""
 _HALVED_BY_HEAT = HARDWARE_SLOWDOWN | 0x40
 """0x40 is NVML's hardware thermal slowdown. Either of the two at least halves the clock."""
 _REMAPS = ("remap_failed", "remap_pending", "retirement_pending")
 
 
 def _ecc(context: NodeContext, row: Row) -> Finding | None:
-    """The alert lasts until a reset clears the card's count of errors."""
+    """The alert lasts until a reset clears the GPU's count of errors."""
     total, growth = row["ecc_uncorrected_total"], row["ecc_uncorrected_growth"] or 0
-    card = context.state.cards[row["uuid"]]
-    earlier = context.earlier("gpu_ecc", row["uuid"]).get("increase", card.new_ecc_errors)
-    new = card.new_ecc_errors = min(earlier + growth, total)
+    gpu = context.state.gpus[row["uuid"]]
+    earlier = context.earlier("gpu_ecc", row["uuid"]).get("increase", gpu.new_ecc_errors)
+    new = gpu.new_ecc_errors = min(earlier + growth, total)
     if not new:
         return None
     what = counted(new, "new uncorrected memory error")
     remedy = REBOOT if is_amd(row["uuid"]) else RESET  # amdgpu keeps its counts through a reset.
-    return card_finding(context, row, "critical", what, remedy, evidence={"increase": new, "total": total})
+    return gpu_finding(context, row, "critical", what, remedy, evidence={"increase": new, "total": total})
 
 
 def _remaps(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
-    from_xids = each_card(["mig_instances"], _remap_by_xid)(context, rows)
-    return {**from_xids, **each_card(_REMAPS, _remap)(context, rows)}
+    from_xids = each_gpu(["mig_instances"], _remap_by_xid)(context, rows)
+    return {**from_xids, **each_gpu(_REMAPS, _remap)(context, rows)}
 
 
 def _remap(context: NodeContext, row: Row) -> Finding | None:
-    context.state.cards[row["uuid"]].remap_xid = None
+    context.state.gpus[row["uuid"]].remap_xid = None
     if is_amd(row["uuid"]):
         return _bad_pages(context, row)
     evidence = {name: row[name] for name in (*_REMAPS, "rows_remapped_uncorrected_total")}
     if row["remap_failed"]:
-        return card_finding(context, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
+        return gpu_finding(context, row, "critical", _REMAP_FAILED, REPLACE, evidence=evidence)
     if row["remap_pending"] or row["retirement_pending"]:
         what = f"a {'row remap' if row['remap_pending'] else 'page retirement'} waits for a reset"
-        return card_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
+        return gpu_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
     return None
 
 
 def _bad_pages(context: NodeContext, row: Row) -> Finding | None:
     """amdgpu retires a bad page once nothing uses it, and at the latest when the driver next loads."""
     if row["remap_failed"]:
-        return card_finding(context, row, "critical", "a bad memory page could not be retired", REBOOT)
+        return gpu_finding(context, row, "critical", "a bad memory page could not be retired", REBOOT)
     if row["retirement_pending"]:
-        return card_finding(context, row, "warning", "a bad memory page waits to be retired", RESET_LATER)
+        return gpu_finding(context, row, "warning", "a bad memory page waits to be retired", RESET_LATER)
     return None
 
 
 def _remap_by_xid(context: NodeContext, row: Row) -> Finding | None:
     """Under MIG, NVML does not report remapped rows, so the Xids about them stand in."""
-    card, interval_us = context.state.cards[row["uuid"]], row["interval_us"]
-    # A card cannot be reset while the agent reads it, so a reset shows as a break in its readings.
+    gpu, interval_us = context.state.gpus[row["uuid"]], row["interval_us"]
+    # A GPU cannot be reset while the agent reads it, so a reset shows as a break in its readings.
     had_break = interval_us is None or interval_us > 2000 * context.state.tick_ms + _SHORTEST_RESET_US
-    if card.remap_xid == REMAP_PENDING and had_break:
-        card.remap_xid = None
-    if card.remap_xid is None:
+    if gpu.remap_xid == REMAP_PENDING and had_break:
+        gpu.remap_xid = None
+    if gpu.remap_xid is None:
         return None
-    source, evidence = f", by Xid {card.remap_xid}; MIG hides the card's own record", {"code": card.remap_xid}
-    if card.remap_xid == REMAP_PENDING:
+    source, evidence = f", by Xid {gpu.remap_xid}; MIG hides the GPU's own record", {"code": gpu.remap_xid}
+    if gpu.remap_xid == REMAP_PENDING:
         what = f"a row remap waits for a reset{source}"
-        return card_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
-    return card_finding(context, row, "critical", _REMAP_FAILED + source, REPLACE, evidence=evidence)
+        return gpu_finding(context, row, "warning", what, RESET_LATER, evidence=evidence)
+    return gpu_finding(context, row, "critical", _REMAP_FAILED + source, REPLACE, evidence=evidence)
 
 
 def _needs_reset(context: NodeContext, row: Row) -> Finding | None:
@@ -94,14 +94,14 @@ def _needs_reset(context: NodeContext, row: Row) -> Finding | None:
         return None
     asked = demand.asked
     what, evidence = f"the driver asks for: {asked}", {"recovery_action": asked}
-    return card_finding(context, row, demand.severity, what, demand.remedy, evidence=evidence, gist=asked)
+    return gpu_finding(context, row, demand.severity, what, demand.remedy, evidence=evidence, gist=asked)
 
 
 def _thermal(context: NodeContext, row: Row) -> Finding | None:
     if not row["held_back_bits"] & TOO_HOT or is_idle(row["util_pct"]):
         return None
     heat = "" if row["temp_c"] is None else f" at {row['temp_c']} °C"
-    return card_finding(
+    return gpu_finding(
         context,
         row,
         "critical" if row["held_back_bits"] & _HALVED_BY_HEAT else "warning",
@@ -119,7 +119,7 @@ def _clock(row: Row) -> str:
 
 
 def _power_brake(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
-    """The node's power supplies pull the brake, so all its cards share one alert."""
+    """The node's power supplies pull the brake, so all its GPUs share one alert."""
     known = [row for row in rows if row["held_back_bits"] is not None]
     braked = [
         row
@@ -143,13 +143,13 @@ def _power_brake(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     }
     if len(braked) == 1:
         what = f"{cause} slows it{_clock(slowest)}"
-        return {"": card_finding(context, slowest, "critical", what, action, **more)}
+        return {"": gpu_finding(context, slowest, "critical", what, action, **more)}
     what = f"has a power fault: {cause} slows {len(braked)} of its {len(rows)} GPUs{_clock(slowest)}"
     return {"": context.finding("critical", what, action, **more)}
 
 
 def _lost(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
-    """Lost and missing cards share one alert, since a lost card is often missing after a reboot."""
+    """Lost and missing GPUs share one alert, since a lost GPU is often missing after a reboot."""
     state, limits = context.state, context.limits
     lost = [row for row in rows if row["state"] == "lost"]
     if not lost and state.sources.get("gpu") in ("stalled", "paused", "off", "denied"):
@@ -157,20 +157,20 @@ def _lost(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     if not rows and (state.sources.get("gpu") == "failed" or state.origin == "imported"):
         return {}
     expected = [entry.gpus for entry in context.expected() if entry.gpus is not None]
-    usual = expected[-1] if expected else context.best(state.card_count, len(rows))
+    usual = expected[-1] if expected else context.best(state.gpu_count, len(rows))
     present = {row["uuid"] for row in rows}
-    if len(rows) >= usual:  # Forget the cards that have been replaced.
-        state.cards = {uuid: card for uuid, card in state.cards.items() if uuid in present}
+    if len(rows) >= usual:  # Forget the GPUs that have been replaced.
+        state.gpus = {uuid: gpu for uuid, gpu in state.gpus.items() if uuid in present}
         if not lost:
             return {"": None}
-    gone = {row["uuid"] for row in lost} | (state.cards.keys() - present)
-    cards = {uuid: card for uuid, card in state.cards.items() if uuid in gone}
-    names = listed([f"GPU {card.device or uuid}" for uuid, card in cards.items()])
-    evidence = {"uuids": list(cards), "gpus_left": len(rows) - len(lost), "gpus_expected": usual}
+    gone = {row["uuid"] for row in lost} | (state.gpus.keys() - present)
+    gpus = {uuid: gpu for uuid, gpu in state.gpus.items() if uuid in gone}
+    names = listed([f"GPU {gpu.device or uuid}" for uuid, gpu in gpus.items()])
+    evidence = {"uuids": list(gpus), "gpus_left": len(rows) - len(lost), "gpus_expected": usual}
     more: dict[str, Any] = {"evidence": evidence, "gist": names}
-    if len(cards) == 1:
-        [(evidence["uuid"], card)] = cards.items()
-        more |= {"device": card.device, "job_id": card.job_id}
+    if len(gpus) == 1:
+        [(evidence["uuid"], gpu)] = gpus.items()
+        more |= {"device": gpu.device, "job_id": gpu.job_id}
     if lost:
         what = f"{names}: off the bus"
     else:
@@ -182,10 +182,10 @@ def _lost(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
 
 def _remember(context: NodeContext, rows: Sequence[Row]) -> None:
     for row in rows:
-        card = context.state.cards.setdefault(row["uuid"], GpuHistory())
-        card.device = row["device"]
+        gpu = context.state.gpus.setdefault(row["uuid"], GpuHistory())
+        gpu.device = row["device"]
         if row["state"] != "lost":
-            card.job_id = row["job_id"]
+            gpu.job_id = row["job_id"]
 
 
 _CLOCK = ("held_back_bits", "temp_c", "sm_clock_mhz", "sm_clock_top_mhz")
@@ -195,7 +195,7 @@ GPU_RULES = RuleGroup(
         NodeRule("gpu_lost", _lost, on_change=["uuid", "state"]),
         NodeRule(
             "gpu_ecc",
-            each_card(["ecc_uncorrected_total"], _ecc),
+            each_gpu(["ecc_uncorrected_total"], _ecc),
             growth_columns(["ecc_uncorrected"]),
             when=has_grown("ecc_uncorrected"),
         ),
@@ -207,12 +207,12 @@ GPU_RULES = RuleGroup(
         ),
         NodeRule(
             "gpu_needs_reset",
-            each_card(["state", "recovery_action"], _needs_reset),
+            each_gpu(["state", "recovery_action"], _needs_reset),
             on_change=["state", "recovery_action"],
         ),
         NodeRule(
             "gpu_thermal",
-            each_card(["held_back_bits"], _thermal),
+            each_gpu(["held_back_bits"], _thermal),
             [*_CLOCK, "util_pct", "mem_temp_c"],
             when=has_bits("held_back_bits", TOO_HOT),
         ),

@@ -30,11 +30,11 @@ _MAX_KILLS = 2**40
 def _nvml_stalled(context: NodeContext, rows: Sequence[Row]) -> Verdicts:
     if not (row := next((row for row in rows if row["source"] == "gpu"), None)):
         return {}
-    # The source also says "failed" for one lost card. If other cards are read, the driver itself works.
+    # The source also says "failed" for one lost GPU. If other GPUs are read, the driver itself works.
     if row["state"] != "stalled" and (row["state"] != "failed" or context.state.layouts.get("gpu")):
         return {"": None}
     reason = row["reason"] or row["state"]
-    has_amd = "amdgpu" in reason or any(map(is_amd, context.state.cards))
+    has_amd = "amdgpu" in reason or any(map(is_amd, context.state.gpus))
     through, fault = ("", "the cause") if has_amd else (" through NVML", "an Xid")
     finding = context.finding(
         "critical",

@@ -21,7 +21,7 @@ class GpuHistory(msgspec.Struct):
     remap_xid: int | None = None
     """The Xid that reported a pending or failed row remap."""
     new_ecc_errors: int = 0
-    """The uncorrected errors since the card was first seen that no reset has cleared."""
+    """The uncorrected errors since the GPU was first seen that no reset has cleared."""
 
 
 class PortHistory(msgspec.Struct):
@@ -54,9 +54,9 @@ class NodeState(msgspec.Struct):
     layouts: dict[str, str] = {}
     """By family: the latest values of the columns whose changes trigger a rule, as one text."""
     sources: dict[str, str] = {}
-    cards: dict[str, GpuHistory] = {}
+    gpus: dict[str, GpuHistory] = msgspec.field(default_factory=dict, name="cards")
     """By UUID."""
-    card_count: Best = msgspec.field(default_factory=Best)
+    gpu_count: Best = msgspec.field(default_factory=Best, name="card_count")
     ports: dict[str, PortHistory] = {}
     tallies: dict[str, list[tuple[int, int]]] = {}
     """The recent growth of error counters, as pairs of a start time and an amount."""

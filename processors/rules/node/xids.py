@@ -49,11 +49,11 @@ def take_xid(context: NodeContext, event: Row) -> None:
     action = event["action"] if not episode or _is_more_severe(event, episode) else episode.finding.action
     # The kernel's log reaches back before the agent's start. Do not blame today's jobs for old Xids.
     is_recent = context.seconds_since(ts_us) <= _CASCADE_S + context.state.tick_ms / 1000
-    card = context.state.cards.get(event["uuid"])
-    job_id = card.job_id if card and is_recent else None
+    gpu = context.state.gpus.get(event["uuid"])
+    job_id = gpu.job_id if gpu and is_recent else None
     remaps = (REMAP_FAILED, REMAP_PENDING) if is_recent else (REMAP_FAILED,)  # A reset may have come since.
-    if card and event["kind"] == "xid" and event["code"] in remaps and card.remap_xid != REMAP_FAILED:
-        card.remap_xid = event["code"]
+    if gpu and event["kind"] == "xid" and event["code"] in remaps and gpu.remap_xid != REMAP_FAILED:
+        gpu.remap_xid = event["code"]
         context.state.layouts.pop(GPU.name, None)  # So that the rules for GPUs see the next sample.
     is_cleanup = event["cause"] == "consequence" and f"Xid {APPLICATION_STOPPED}" in evidence["counts"]
     is_over = rule == _APPLICATION and (
@@ -95,7 +95,7 @@ def _incident_of(context: NodeContext, event: Row, place: str, severity: Severit
             return place, incidents[place]
         for subject, episode in incidents.items():
             is_involved = place in episode.finding.evidence["places"] or follows(episode.started_us)
-            # A more severe event starts its own incident, or a card with a mild fault would be blamed for it.
+            # A more severe event starts its own incident, or a GPU with a mild fault would be blamed for it.
             if is_involved and not _is_more_severe(event, episode):
                 return subject, episode
         return None
@@ -150,5 +150,5 @@ def _in_words(evidence: dict[str, Any], rule: str) -> str:
         words += f"; {len(evidence['places'])} devices in all"
     if rule == _APPLICATION:
         process = " ".join(str(part) for part in (evidence["process"], evidence["pid"]) if part)
-        words += f"; the fault of {process or 'the application'}, not of the card"
+        words += f"; the fault of {process or 'the application'}, not of the GPU"
     return words

@@ -1,4 +1,4 @@
-"""The agent's side of AMD's back end, whose child process reads the cards' files."""
+"""The agent's side of AMD's back end, whose child process reads the GPUs' files."""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model import Event
 from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
 from rackpulse.model.gpus.xid_lines import short_pci_address
-from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_cards
-from rackpulse.producers.gpu.backend import DriverCards
+from rackpulse.producers.gpu.amd.identity import list_addresses, list_driver_gpus
+from rackpulse.producers.gpu.backend import DriverGpus
 from rackpulse.producers.gpu.child_backend import ChildBackend
-from rackpulse.producers.gpu.drivers import has_nvidia_cards
-from rackpulse.producers.gpu.report import GpuReport, no_cards
+from rackpulse.producers.gpu.drivers import has_nvidia_gpus
+from rackpulse.producers.gpu.report import GpuReport, no_gpus
 
-_NO_CARDS = no_cards("absent", "absent", "amdgpu is loaded, but has no GPU", "")
+_NO_GPUS = no_gpus("absent", "absent", "amdgpu is loaded, but has no GPU", "")
 
 
 class AmdBackend(ChildBackend):
@@ -26,19 +26,19 @@ class AmdBackend(ChildBackend):
         return list_addresses(self._settings.root)
 
     async def report_without_child(self) -> GpuReport | None:
-        return None if self.list_addresses() else _NO_CARDS
+        return None if self.list_addresses() else _NO_GPUS
 
-    def list_cards(self) -> DriverCards:
-        return list_driver_cards(self._settings)
+    def list_gpus(self) -> DriverGpus:
+        return list_driver_gpus(self._settings)
 
     def find_fault(self, message: str) -> Event | None:
         fault = self._log.find_fault(message)
-        return self.name_card(fault) if fault and not self._is_of_unmonitored_card(fault) else None
+        return self.name_gpu(fault) if fault and not self._is_of_unmonitored_gpu(fault) else None
 
-    def _is_of_unmonitored_card(self, fault: Event) -> bool:
-        """A fault of such a card, like one for the display, must not drain a node whose GPUs are sound."""
+    def _is_of_unmonitored_gpu(self, fault: Event) -> bool:
+        """A fault of such a GPU, like one for the display, must not drain a node whose GPUs are sound."""
         has_exclusions, listed = bool(self._settings.exclude_devices), set(self.list_addresses())
-        if monitored := {card.pci for card in self.inventory.gpus}:
+        if monitored := {gpu.pci for gpu in self.inventory.gpus}:
             return has_exclusions and fault.pci in {short_pci_address(pci) for pci in listed - monitored}
-        # No AMD card has been read. Beside NVIDIA's cards, it may be excluded or be integrated graphics.
-        return has_nvidia_cards(self._settings.root) and (has_exclusions or not listed)
+        # No AMD GPU has been read. Beside NVIDIA's GPUs, it may be excluded or be integrated graphics.
+        return has_nvidia_gpus(self._settings.root) and (has_exclusions or not listed)

@@ -1,4 +1,4 @@
-"""Tracks the driver's cards, and whether each is awake and on the bus."""
+"""Tracks the driver's GPUs, and whether each is awake and on the bus."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import GpuInventory
 from rackpulse.producers.gpu.amd.gpu_metrics import MetricsTable
-from rackpulse.producers.gpu.amd.identity import CardIdentity, identify_cards
+from rackpulse.producers.gpu.amd.identity import GpuIdentity, identify_gpus
 from rackpulse.producers.gpu.amd.meters import EnergyMeter, ThrottleMeter
-from rackpulse.producers.gpu.report import ALL_CARDS
+from rackpulse.producers.gpu.report import ALL_GPUS
 from rackpulse.producers.host.sysfs import read_bytes, read_optional
 from rackpulse.producers.runtime.guard import Guard
 
 _MAX_GAP_TICKS = 5
-# A lost card's PCI configuration reads as all ones. So does a virtual function's, but only for 4 bytes.
+# A lost GPU's PCI configuration reads as all ones. So does a virtual function's, but only for 4 bytes.
 _NO_ANSWER = b"\xff" * 16
 
 
 @dataclass
 class AmdDevice:
-    identity: CardIdentity
+    identity: GpuIdentity
     facts: GpuInventory
     energy: EnergyMeter
     throttling: ThrottleMeter = field(default_factory=ThrottleMeter)
@@ -34,9 +34,9 @@ class AmdDevice:
     was_off_the_bus: bool = False
 
     def check_state(self, guard: Guard) -> None:
-        # The call names no device, so that it is still made while the card's other files hang.
+        # The call names no device, so that it is still made while the GPU's other files hang.
         state = guard.call("", f"the state of {self.identity.label}", self._read_state)
-        # A card also leaves the bus for a moment in a reset, so it must be missing twice in a row.
+        # A GPU also leaves the bus for a moment in a reset, so it must be missing twice in a row.
         self.state = None if state == "lost" and not self.was_off_the_bus else state
         self.was_off_the_bus = state == "lost"
 
@@ -50,38 +50,38 @@ class AmdDevice:
 
 
 class AmdDevices:
-    """The cards that are not excluded. The agent starts a new child when the driver's list changes."""
+    """The GPUs that are not excluded. The agent starts a new child when the driver's list changes."""
 
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
-        self._cards: dict[str, AmdDevice] = {}
+        self._gpus: dict[str, AmdDevice] = {}
         self.are_all_found = False
 
     def find(self, guard: Guard) -> list[AmdDevice]:
         if not self.are_all_found:
             self._identify(guard)
-        if self.are_all_found and not self._cards:
-            guard.report(ALL_CARDS, "absent", "the settings exclude all of AMD's")
+        if self.are_all_found and not self._gpus:
+            guard.report(ALL_GPUS, "absent", "the settings exclude all of AMD's")
         return self.known()
 
     def known(self) -> list[AmdDevice]:
-        return [card for _, card in sorted(self._cards.copy().items())]
+        return [gpu for _, gpu in sorted(self._gpus.copy().items())]
 
     def lost(self) -> list[str]:
-        return [card.facts.device for card in self.known() if card.state == "lost"]
+        return [gpu.facts.device for gpu in self.known() if gpu.state == "lost"]
 
     def _identify(self, guard: Guard) -> None:
-        found = guard.attempt("amdgpu's GPUs", lambda: identify_cards(self._settings))
+        found = guard.attempt("amdgpu's GPUs", lambda: identify_gpus(self._settings))
         wanted = [one for one in found or () if not one.is_excluded(self._settings)]
         for one in wanted:
             if not one.uuid:
                 report_refusal(guard, one)
-            elif one.pci not in self._cards:
+            elif one.pci not in self._gpus:
                 meter = EnergyMeter(_MAX_GAP_TICKS * self._settings.interval)
-                self._cards[one.pci] = AmdDevice(one, GpuInventory(one.uuid, one.device, pci=one.pci), meter)
-        self.are_all_found = found is not None and all(one.pci in self._cards for one in wanted)
+                self._gpus[one.pci] = AmdDevice(one, GpuInventory(one.uuid, one.device, pci=one.pci), meter)
+        self.are_all_found = found is not None and all(one.pci in self._gpus for one in wanted)
 
 
-def report_refusal(guard: Guard, card: CardIdentity) -> None:
+def report_refusal(guard: Guard, gpu: GpuIdentity) -> None:
     fix = "Unless the GPU is being reset, look for the cause in the kernel log."
-    guard.report("readings", "stalled", "amdgpu gives no values", fix, card.label)
+    guard.report("readings", "stalled", "amdgpu gives no values", fix, gpu.label)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 _HEADER = struct.Struct("<HBB")  # The size, the format and its revision.
-_DISCRETE_CARD = 1  # The formats of APUs have other fields and units.
+_DISCRETE_GPU = 1  # The formats of APUs have other fields and units.
 _SELF_DESCRIBING = 9
 _Values = tuple[int | None, ...]
 
@@ -64,9 +64,9 @@ def parse_table(content: bytes) -> MetricsTable:
     """The table is empty if it is cut short, or if its version is unknown."""
     with suppress(struct.error, IndexError):
         size, form, revision = _HEADER.unpack_from(content)
-        if form == _DISCRETE_CARD and revision == _SELF_DESCRIBING:
+        if form == _DISCRETE_GPU and revision == _SELF_DESCRIBING:
             return MetricsTable(_tagged_fields(content))
-        if form == _DISCRETE_CARD and revision in _COLUMNS:
+        if form == _DISCRETE_GPU and revision in _COLUMNS:
             return MetricsTable(_fixed_fields(content[:size], revision))
     return MetricsTable()
 

@@ -1,4 +1,4 @@
-"""Names the driver's cards: their indexes, their UUIDs, and what schedulers call them."""
+"""Names the driver's GPUs: their indexes, their UUIDs, and what schedulers call them."""
 
 import errno
 import re
@@ -11,8 +11,8 @@ from rackpulse.config.agent import AgentSettings
 from rackpulse.model.gpus.vendors import AMD_PREFIX, partition_uuid
 from rackpulse.model.readings.base import wire_text
 from rackpulse.producers.gpu.amd.kfd import KfdNode, Topology, read_topology
-from rackpulse.producers.gpu.backend import DriverCards
-from rackpulse.producers.gpu.drivers import AMD_CARDS, has_nvidia_cards
+from rackpulse.producers.gpu.backend import DriverGpus
+from rackpulse.producers.gpu.drivers import AMD_GPUS, has_nvidia_gpus
 from rackpulse.producers.host.sysfs import list_names, read_optional, read_text
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
@@ -22,7 +22,7 @@ _VRAM_FILES = ("mem_busy_percent", "mem_info_vram_vendor")
 _UUID_BYTES = 200  # This leaves room for a partition's number.
 
 
-class CardIdentity(NamedTuple):
+class GpuIdentity(NamedTuple):
     pci: str
     device: str
     uuid: str | None  # None while the driver withholds the id, as during a reset.
@@ -38,28 +38,28 @@ class CardIdentity(NamedTuple):
 
 
 def list_addresses(root: Path) -> list[str]:
-    """On a node that also has NVIDIA's cards, leave out integrated graphics, which has no VRAM."""
-    top = root / AMD_CARDS
+    """On a node that also has NVIDIA's GPUs, leave out integrated graphics, which has no VRAM."""
+    top = root / AMD_GPUS
     addresses = list(filter(_ADDRESS.fullmatch, list_names(top)))
-    if has_nvidia_cards(root):
+    if has_nvidia_gpus(root):
         return [pci for pci in addresses if any((top / pci / name).exists() for name in _VRAM_FILES)]
     return addresses
 
 
-def identify_cards(settings: AgentSettings) -> list[CardIdentity]:
-    """Number the cards by address. On a node that also has NVIDIA's cards, add the prefix `amd`."""
-    top, prefix = settings.root / AMD_CARDS, "amd" if has_nvidia_cards(settings.root) else ""
+def identify_gpus(settings: AgentSettings) -> list[GpuIdentity]:
+    """Number the GPUs by address. On a node that also has NVIDIA's GPUs, add the prefix `amd`."""
+    top, prefix = settings.root / AMD_GPUS, "amd" if has_nvidia_gpus(settings.root) else ""
     ids = {pci: _unique_id(top / pci) for pci in list_addresses(settings.root)}
     counts = Counter(ids.values())
 
     def uuid(pci: str) -> str | None:
         if (unique_id := ids[pci]) is None:
             return None
-        # Other nodes have cards at the same address, so that alone would not be unique.
+        # Other nodes have GPUs at the same address, so that alone would not be unique.
         name = unique_id if unique_id and counts[unique_id] == 1 else f"{pci}-{settings.node}"
         return wire_text(AMD_PREFIX + name.replace("/", "-").replace(",", "-"), _UUID_BYTES)
 
-    return [CardIdentity(pci, f"{prefix}{index}", uuid(pci), top / pci) for index, pci in enumerate(ids)]
+    return [GpuIdentity(pci, f"{prefix}{index}", uuid(pci), top / pci) for index, pci in enumerate(ids)]
 
 
 def is_split(nodes: list[KfdNode], mode: str | None) -> bool:
@@ -67,42 +67,42 @@ def is_split(nodes: list[KfdNode], mode: str | None) -> bool:
     return len(nodes) > 1 or (mode or _UNPARTITIONED) != _UNPARTITIONED
 
 
-def list_driver_cards(settings: AgentSettings) -> DriverCards:
+def list_driver_gpus(settings: AgentSettings) -> DriverGpus:
     minors: dict[str, int | None] = {}
     aliases: dict[str, str] = {}
     topology = Topology()
     with suppress(OSError, KeyError):  # KFD is rebuilding it.
         topology = read_topology(settings.root)
     partition_names = _partition_names(settings.root)
-    cards = identify_cards(settings)
-    if has_nvidia_cards(settings.root) and all(card.is_excluded(settings) for card in cards):
-        cards = []  # Such as a card for the display, which the scheduler does not number.
-    for card in cards:
-        nodes = topology.nodes.get(card.pci, [])
-        has_partitions = is_split(nodes, read_optional(card.folder / "current_compute_partition"))
-        card_names = _drm_names(card.folder)
+    gpus = identify_gpus(settings)
+    if has_nvidia_gpus(settings.root) and all(gpu.is_excluded(settings) for gpu in gpus):
+        gpus = []  # Such as a GPU for the display, which the scheduler does not number.
+    for gpu in gpus:
+        nodes = topology.nodes.get(gpu.pci, [])
+        has_partitions = is_split(nodes, read_optional(gpu.folder / "current_compute_partition"))
+        gpu_names = _drm_names(gpu.folder)
         render_minors = {node.partition: node.properties.get("drm_render_minor") for node in nodes}
-        for partition, minor in (render_minors or {0: next(iter(card_names), None)}).items():
-            address = f"{card.pci[:-1]}{partition}" if partition else card.pci
+        for partition, minor in (render_minors or {0: next(iter(gpu_names), None)}).items():
+            address = f"{gpu.pci[:-1]}{partition}" if partition else gpu.pci
             # Without all of the partitions and UUIDs, no index can be trusted.
-            minors[address] = minor if card.uuid and (nodes or not has_partitions) else None
-            if card.uuid:
-                uuid = partition_uuid(card.uuid, partition) if has_partitions else card.uuid
-                aliases |= dict.fromkeys([address, *(partition_names | card_names).get(minor or 0, [])], uuid)
-    return DriverCards(minors, bool(minors), aliases)
+            minors[address] = minor if gpu.uuid and (nodes or not has_partitions) else None
+            if gpu.uuid:
+                uuid = partition_uuid(gpu.uuid, partition) if has_partitions else gpu.uuid
+                aliases |= dict.fromkeys([address, *(partition_names | gpu_names).get(minor or 0, [])], uuid)
+    return DriverGpus(minors, bool(minors), aliases)
 
 
-def _unique_id(card: Path) -> str | None:
-    """Return the id in 16 hexadecimal digits, '' if the card has none, or None if the driver withholds it."""
+def _unique_id(gpu: Path) -> str | None:
+    """Return the id in 16 hexadecimal digits, '' if the GPU has none, or None if the driver withholds it."""
     try:
-        digits = _UNIQUE_ID.match(read_text(f"{card}/unique_id"))
+        digits = _UNIQUE_ID.match(read_text(f"{gpu}/unique_id"))
     except OSError as error:
         return None if error.errno in (errno.EPERM, errno.EBUSY) else ""
     return digits[1].zfill(16) if digits else ""
 
 
 def _partition_names(root: Path) -> dict[int, list[str]]:
-    """Return partitions' names by render minor. Each but a card's first partition is a platform device."""
+    """Return partitions' names by render minor. Each but a GPU's first partition is a platform device."""
     top = root / "sys/devices/platform"
     return {
         minor: [device, *names]

@@ -1,4 +1,4 @@
-"""Reads partitions, XGMI links and processes from KFD, the driver's compute interface. It wakes no card."""
+"""Reads partitions, XGMI links and processes from KFD, the driver's compute interface. It wakes no GPU."""
 
 import re
 from collections import defaultdict
@@ -12,12 +12,12 @@ _KFD = "sys/class/kfd/kfd"
 _PROPERTY = re.compile(r"^(\w+) (\d{1,20})$", re.ASCII | re.MULTILINE)
 _MEMORY_FILE = re.compile(r"vram_(\d+)")
 _XGMI = 11  # A link's type.
-XgmiRates = dict[str, dict[str, int]]  # In MB/s or else 0, by the PCI addresses of a card and of its peer.
+XgmiRates = dict[str, dict[str, int]]  # In MB/s or else 0, by the PCI addresses of a GPU and of its peer.
 ProcessMemory = list[tuple[int, int, int]]  # A process id, a node's `gpu_id`, and the bytes held there.
 
 
 class KfdNode(NamedTuple):
-    """A whole card, or one of its partitions."""
+    """A whole GPU, or one of its partitions."""
 
     folder: str
     number: int
@@ -33,8 +33,8 @@ class KfdNode(NamedTuple):
             return _properties(f"{self.folder}/mem_banks/0").get("size_in_bytes")
         return None
 
-    def card_used_bytes(self) -> int | None:
-        """The memory in use on the whole card, even if the node is only a partition."""
+    def gpu_used_bytes(self) -> int | None:
+        """The memory in use on the whole GPU, even if the node is only a partition."""
         return _optional_count(f"{self.folder}/mem_banks/0/used_memory")
 
     def xgmi_peers(self) -> dict[int, int]:
@@ -57,7 +57,7 @@ class KfdNode(NamedTuple):
 
 class Topology(NamedTuple):
     nodes: dict[str, list[KfdNode]] = {}  # noqa: RUF012
-    """By their card's PCI address, in the order of the partitions."""
+    """By their GPU's PCI address, in the order of the partitions."""
     is_denied: bool = False
     """Whether the device cgroup hides any node. `nodes` is then empty, since a partial list would mislead."""
 
@@ -77,13 +77,13 @@ def read_topology(root: Path) -> Topology:
 
 
 def read_xgmi_rates(topology: Topology) -> XgmiRates:
-    """Two cards in one XGMI hive need not be linked, so the links themselves are read."""
-    cards = {node.number: pci for pci, nodes in topology.nodes.items() for node in nodes}
+    """Two GPUs in one XGMI hive need not be linked, so the links themselves are read."""
+    gpus = {node.number: pci for pci, nodes in topology.nodes.items() for node in nodes}
     rates = {}
     for pci, nodes in topology.nodes.items():
-        # Links also lead to the card's own partitions, and on an APU to its CPU.
+        # Links also lead to the GPU's own partitions, and on an APU to its CPU.
         peers = nodes[0].xgmi_peers()
-        rates[pci] = {cards[peer]: rate for peer, rate in peers.items() if cards.get(peer, pci) != pci}
+        rates[pci] = {gpus[peer]: rate for peer, rate in peers.items() if gpus.get(peer, pci) != pci}
     return rates
 
 
@@ -93,7 +93,7 @@ def read_process_memory(root: Path) -> ProcessMemory | None:
     if not top.is_dir():
         return None
     for pid in filter(str.isdecimal, list_names(top)):
-        # A process has a file for every card that it can see, whether or not it uses that card.
+        # A process has a file for every GPU that it can see, whether or not it uses that GPU.
         for file in filter(None, map(_MEMORY_FILE.fullmatch, list_names(top / pid))):
             if held_bytes := _optional_count(f"{top}/{pid}/{file[0]}"):
                 found.append((int(pid), int(file[1]), held_bytes))

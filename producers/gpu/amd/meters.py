@@ -1,4 +1,4 @@
-"""Turns a card's successive `gpu_metrics` tables into counters of energy and of throttled time."""
+"""Turns a GPU's successive `gpu_metrics` tables into counters of energy and of throttled time."""
 
 from rackpulse.model import GpuReading
 from rackpulse.model.readings.gpu import HARDWARE_SLOWDOWN, POWER_CAP
@@ -17,7 +17,7 @@ _MIN_PROCHOT_SHARE = 0.5  # This reason drains a node, so short pulses must not 
 
 
 class EnergyMeter:
-    """Follows the card's own counter, and integrates power while that is absent, stands still or wraps."""
+    """Follows the GPU's own counter, and integrates power while that is absent, stands still or wraps."""
 
     def __init__(self, longest_gap_s: float) -> None:
         self._longest_gap_us = longest_gap_s * MICRO
@@ -49,7 +49,7 @@ class EnergyMeter:
         last, self._last_power = self._last_power, (now_us, power_mw)
         if not last:
             return None
-        if now_us - last[0] > self._longest_gap_us:  # Only the card's counter can tell what the gap used.
+        if now_us - last[0] > self._longest_gap_us:  # Only the GPU's counter can tell what the gap used.
             self._total_mj = self._total_mj if self._counter_mj else None
             return None
         return (last[1] + power_mw) / 2 * (now_us - last[0]) / MICRO
@@ -87,7 +87,7 @@ class ThrottleMeter:
 
 
 def _reasons(throttle_bits: int, margin_c: int | None) -> int:
-    if margin_c is None or margin_c > _NEAR_LIMIT_C:  # Some cards set this bit even when cold and idle.
+    if margin_c is None or margin_c > _NEAR_LIMIT_C:  # Some GPUs set this bit even when cold and idle.
         throttle_bits &= ~_HOTSPOT_BIT
     is_capped, is_hot = bool(throttle_bits & _POWER_BITS), bool(throttle_bits & _HEAT_BITS)
     return POWER_CAP * is_capped | _FIRMWARE_THERMAL * is_hot

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from rackpulse.producers.gpu.amd.files import CardFiles
+from rackpulse.producers.gpu.amd.files import GpuFiles
 
 _BLOCK_FILE = re.compile(r"aca_(\w+)|(\w+)_err_count")
 _COUNT = re.compile(r"^(ue|ce|de): (\d{1,18})$", re.ASCII | re.MULTILINE)
@@ -13,7 +13,7 @@ _MEMORY_FIELDS = {"ue": "ecc_uncorrected", "ce": "ecc_corrected", "de": "ecc_def
 _XGMI_FIELDS = {"ue": "xgmi_uncorrected_errors", "ce": "xgmi_corrected_errors"}
 
 
-def read_errors(files: CardFiles, answered: set[str]) -> dict[str, int]:
+def read_errors(files: GpuFiles, answered: set[str]) -> dict[str, int]:
     """`answered` holds the files that have ever given counts, and this function adds to it."""
     # A block may have a file in each form, with the same counts.
     names = filter(None, map(_BLOCK_FILE.fullmatch, files.names("ras")))
@@ -27,7 +27,7 @@ def read_errors(files: CardFiles, answered: set[str]) -> dict[str, int]:
 
 
 def _sum_blocks(
-    files: CardFiles, names: list[str], fields: dict[str, str], answered: set[str]
+    files: GpuFiles, names: list[str], fields: dict[str, str], answered: set[str]
 ) -> dict[str, int]:
     """Give no sums if a block stops answering, since they would fall and later seem to grow."""
     totals: Counter[str] = Counter()
@@ -41,7 +41,7 @@ def _sum_blocks(
     return dict(totals)
 
 
-def _bad_pages(files: CardFiles) -> dict[str, int]:
+def _bad_pages(files: GpuFiles) -> dict[str, int]:
     if (text := files.text("ras/gpu_vram_bad_pages")) is None:
         return {}
     states = _PAGE_STATE.findall(text)

@@ -14,7 +14,7 @@ _INSTANCE_METRICS = {
     "tensor_active_bp": (pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL, 100.0),
     "dram_active_bp": (pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL, 100.0),
 }
-_CARD_METRICS = _INSTANCE_METRICS | {
+_GPU_METRICS = _INSTANCE_METRICS | {
     "pcie_tx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC, _MBPS_PER_MIB_PER_S),
     "pcie_rx_mbps": (pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC, _MBPS_PER_MIB_PER_S),
 }
@@ -26,7 +26,7 @@ class ActivityMeter:
 
     def __init__(self, gpu_instance: int | None = None) -> None:
         self._gpu_instance = gpu_instance
-        self._metrics = _CARD_METRICS if gpu_instance is None else _INSTANCE_METRICS
+        self._metrics = _GPU_METRICS if gpu_instance is None else _INSTANCE_METRICS
         self._buffers: list[Any] = []
         self._sampled_at_s: float | None = None
         # The request is reused, because the binding's structures are slow to fill.
@@ -36,9 +36,9 @@ class ActivityMeter:
         for slot, (metric, _) in zip(self._slots, self._metrics.values(), strict=True):
             slot.metricId = metric
 
-    def read(self, card: object) -> dict[str, int]:
+    def read(self, gpu: object) -> dict[str, int]:
         if not self._buffers:
-            if not pynvml.nvmlGpmQueryDeviceSupport(card).isSupportedDevice:
+            if not pynvml.nvmlGpmQueryDeviceSupport(gpu).isSupportedDevice:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
             self._buffers = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
         previous_s, now_s = self._sampled_at_s, time.monotonic()
@@ -47,9 +47,9 @@ class ActivityMeter:
         self._sampled_at_s = None
         self._buffers.reverse()
         if self._gpu_instance is None:
-            pynvml.nvmlGpmSampleGet(card, self._buffers[1])
+            pynvml.nvmlGpmSampleGet(gpu, self._buffers[1])
         else:
-            pynvml.nvmlGpmMigSampleGet(card, self._gpu_instance, self._buffers[1])
+            pynvml.nvmlGpmMigSampleGet(gpu, self._gpu_instance, self._buffers[1])
         self._sampled_at_s = time.monotonic()
         return {} if previous_s is None else self._between_samples()
 

@@ -23,7 +23,7 @@ Field = int | tuple[int, int]  # A field's id, alone or with a link's number.
 
 
 class NvmlClient:
-    """Makes the calls about one card during one read, and remembers NVML's error codes."""
+    """Makes the calls about one GPU during one read, and remembers NVML's error codes."""
 
     def __init__(self, guard: Guard, device: str) -> None:
         self._guard = guard
@@ -31,7 +31,7 @@ class NvmlClient:
         self.error_codes: set[int] = set()
 
     def call(self, what: str, function: Callable[..., Any], *arguments: object) -> Any:
-        # Every call to a lost card would fail, and each failure may take seconds.
+        # Every call to a lost GPU would fail, and each failure may take seconds.
         if pynvml.NVML_ERROR_GPU_IS_LOST in self.error_codes:
             return None
         try:
@@ -40,9 +40,9 @@ class NvmlClient:
             self._report_error(what, error)
             return None
 
-    def fields(self, what: str, card: object, fields: Sequence[Field]) -> list[int | None]:
+    def fields(self, what: str, gpu: object, fields: Sequence[Field]) -> list[int | None]:
         """Read field values. NVML's call succeeds even when single fields fail, and gives 0 for those."""
-        answers = self.call(what, pynvml.nvmlDeviceGetFieldValues, card, list(fields))
+        answers = self.call(what, pynvml.nvmlDeviceGetFieldValues, gpu, list(fields))
         if not answers:
             return [None] * len(fields)
         return [self._value(what, *answer) for answer in _FIELD_ANSWER.iter_unpack(answers)]
@@ -65,7 +65,7 @@ class NvmlClient:
             self.report(what, "absent", "the driver is too old", "Upgrade the driver.")
         elif isinstance(error, pynvml.NVMLError_NoPermission):
             self.report(what, "denied", "NVML refuses this user", "Run the agent as root.")
-        elif not isinstance(error, pynvml.NVMLError_GpuIsLost):  # `NvmlDevices` reports a lost card once.
+        elif not isinstance(error, pynvml.NVMLError_GpuIsLost):  # `NvmlDevices` reports a lost GPU once.
             self.report(what, "failed", str(error), "Look for an Xid in `events`.")
 
 

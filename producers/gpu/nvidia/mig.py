@@ -1,4 +1,4 @@
-"""Reads a card's MIG instances. Their handles go stale when MIG is changed, so each read finds them anew."""
+"""Reads a GPU's MIG instances. Their handles go stale when MIG is changed, so each read finds them anew."""
 
 import re
 from typing import Any
@@ -20,40 +20,40 @@ class MigInstances:
     def __init__(self) -> None:
         self._activities: dict[tuple[int, str | None], ActivityMeter] = {}
 
-    def read(self, nvml: NvmlClient, card: NvmlDevice) -> list[MigReading] | None:
+    def read(self, nvml: NvmlClient, gpu: NvmlDevice) -> list[MigReading] | None:
         """Return None unless MIG is on and its instances can be listed."""
-        mode = nvml.call("MIG", pynvml.nvmlDeviceGetMigMode, card.handle)
+        mode = nvml.call("MIG", pynvml.nvmlDeviceGetMigMode, gpu.handle)
         is_on = mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-        readings = nvml.call("MIG instances", _walk, card) if is_on else None
+        readings = nvml.call("MIG instances", _walk, gpu) if is_on else None
         current = {(reading.gpu_instance, reading.mig_uuids): reading for reading in readings or ()}
         for key in self._activities.keys() - current.keys():
             nvml.call("MIG activity", self._activities.pop(key).free)
         for key, reading in current.items():
             activity = self._activities.setdefault(key, ActivityMeter(reading.gpu_instance))
-            for name, value in (nvml.call("MIG activity", activity.read, card.handle) or {}).items():
+            for name, value in (nvml.call("MIG activity", activity.read, gpu.handle) or {}).items():
                 setattr(reading, name, value)
         return readings
 
 
-def _walk(card: NvmlDevice) -> list[MigReading]:
+def _walk(gpu: NvmlDevice) -> list[MigReading]:
     devices: dict[int, list[Any]] = {}
-    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card.handle)):
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu.handle)):
         try:
-            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card.handle, index)
+            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu.handle, index)
         except pynvml.NVMLError_NotFound:
             continue
         devices.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(device), []).append(device)
-    return [_read_instance(card, instance, its_devices) for instance, its_devices in devices.items()]
+    return [_read_instance(gpu, instance, its_devices) for instance, its_devices in devices.items()]
 
 
-def _read_instance(card: NvmlDevice, instance: int, devices: list[Any]) -> MigReading:
+def _read_instance(gpu: NvmlDevice, instance: int, devices: list[Any]) -> MigReading:
     memory = read_memory(devices[0])  # Each compute instance reports the whole GPU instance's memory.
     profile = _PROFILE.search(pynvml.nvmlDeviceGetName(devices[0]))
     return MigReading(
         monotonic_us(),
-        card.facts.uuid,
+        gpu.facts.uuid,
         instance,
-        card.facts.device,
+        gpu.facts.device,
         profile=profile[0] if profile else None,
         mig_uuids=wire_text(",".join(map(pynvml.nvmlDeviceGetUUID, devices)), LONG_TEXT_BYTES),
         sms=sum(pynvml.nvmlDeviceGetAttributes(device).multiprocessorCount for device in devices),

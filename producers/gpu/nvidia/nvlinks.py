@@ -1,4 +1,4 @@
-"""The state, speed and error counts of one card's NVLinks."""
+"""The state, speed and error counts of one GPU's NVLinks."""
 
 from contextlib import suppress
 
@@ -32,23 +32,23 @@ class NvLinks:
         self.active: list[int] | None = None  # The numbers of the links that were up at the last read.
         self._error_counts: dict[str, dict[int, int]] = {}  # By field and link.
 
-    def read(self, nvml: NvmlClient, card: NvmlDevice) -> dict[str, int | None]:
-        """Return the reading's fields, and fill in the number and speed of links in the card's inventory."""
-        [count] = nvml.fields("NVLinks", card.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
+    def read(self, nvml: NvmlClient, gpu: NvmlDevice) -> dict[str, int | None]:
+        """Return the reading's fields, and fill in the number and speed of links in the GPU's inventory."""
+        [count] = nvml.fields("NVLinks", gpu.handle, [pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT])
         if count is not None and 0 <= count <= _MAX_LINKS:
-            card.facts.nvlinks = count
-        if not (count := card.facts.nvlinks):
+            gpu.facts.nvlinks = count
+        if not (count := gpu.facts.nvlinks):
             return {}
-        active = self.active = nvml.call("NVLinks", _active_links, card.handle, count)
-        if active and card.facts.nvlink_mbps is None:
+        active = self.active = nvml.call("NVLinks", _active_links, gpu.handle, count)
+        if active and gpu.facts.nvlink_mbps is None:
             fields: list[Field] = [
                 (pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, active[0]),
                 pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON,
             ]
-            speeds_mb_per_s = nvml.fields("NVLink speed", card.handle, fields)
+            speeds_mb_per_s = nvml.fields("NVLink speed", gpu.handle, fields)
             speeds_mbps = (8 * speed for speed in speeds_mb_per_s if speed and 0 < speed < 2**32)
-            card.facts.nvlink_mbps = next(speeds_mbps, None)
-        errors = self._sum_errors(nvml, card.handle, count)
+            gpu.facts.nvlink_mbps = next(speeds_mbps, None)
+        errors = self._sum_errors(nvml, gpu.handle, count)
         return {"nvlinks_up": None if active is None else len(active), **errors}
 
     def _sum_errors(self, nvml: NvmlClient, handle: object, link_count: int) -> dict[str, int]:
@@ -74,6 +74,6 @@ def link_states(handle: object, link_count: int) -> dict[int, int]:
 
 
 def _active_links(handle: object, link_count: int) -> list[int]:
-    if not (states := link_states(handle, link_count)):  # The card reports on no link, as under MIG.
+    if not (states := link_states(handle, link_count)):  # The GPU reports on no link, as under MIG.
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return [link for link, is_active in states.items() if is_active]

@@ -1,4 +1,4 @@
-"""The values that are read from each card on every tick."""
+"""The values that are read from each GPU on every tick."""
 
 from typing import Any
 
@@ -23,22 +23,22 @@ _FIELDS: dict[str, tuple[Field, int]] = {
 }
 
 
-def read_cards(cards: NvmlDevices, guard: Guard) -> Readings[GpuReading]:
-    for card, nvml in cards.visit(guard):
-        reading = _read_card(nvml, card)
+def read_gpus(gpus: NvmlDevices, guard: Guard) -> Readings[GpuReading]:
+    for gpu, nvml in gpus.visit(guard):
+        reading = _read_gpu(nvml, gpu)
         has_values = {reading.temp_c, reading.power_mw, reading.sm_clock_mhz} != {None}
         if pynvml.NVML_ERROR_RESET_REQUIRED in nvml.error_codes:
             reading.state = "reset required"
         elif pynvml.NVML_ERROR_UNKNOWN in nvml.error_codes and not has_values:
-            nvml.error_codes.add(pynvml.NVML_ERROR_GPU_IS_LOST)  # A lost card usually answers "unknown".
+            nvml.error_codes.add(pynvml.NVML_ERROR_GPU_IS_LOST)  # A lost GPU usually answers "unknown".
         if pynvml.NVML_ERROR_GPU_IS_LOST in nvml.error_codes:
             reading = GpuReading(reading.monotonic_us, reading.uuid, reading.device, state="lost")
         yield reading.uuid, reading
 
 
-def _read_card(nvml: NvmlClient, card: NvmlDevice) -> GpuReading:
-    handle = card.handle
-    reading = GpuReading(monotonic_us(), card.facts.uuid, card.facts.device, state="ok")
+def _read_gpu(nvml: NvmlClient, gpu: NvmlDevice) -> GpuReading:
+    handle = gpu.handle
+    reading = GpuReading(monotonic_us(), gpu.facts.uuid, gpu.facts.device, state="ok")
     # Counters are read first, so that the reading's time is as close to them as it can be.
     reading.energy_mj = nvml.call("energy", pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
     values = nvml.fields("field values", handle, [field for field, _ in _FIELDS.values()])
@@ -50,14 +50,14 @@ def _read_card(nvml: NvmlClient, card: NvmlDevice) -> GpuReading:
         reading.mem_used_bytes, reading.mem_total_bytes = memory.used, memory.total
         reading.mem_reserved_bytes = getattr(memory, "reserved", None)
     reading.temp_c = nvml.call("temperature", _temperature, handle)
-    if card.facts.slowdown_temp_c is None:
+    if gpu.facts.slowdown_temp_c is None:
         reading.temp_margin_c = nvml.call("temperature margin", pynvml.nvmlDeviceGetMarginTemperature, handle)
     elif reading.temp_c is not None:
-        reading.temp_margin_c = card.facts.slowdown_temp_c - reading.temp_c
+        reading.temp_margin_c = gpu.facts.slowdown_temp_c - reading.temp_c
     for name, (what, function, *arguments) in _CALLS.items():
         setattr(reading, name, nvml.call(what, function, handle, *arguments))
-    activity = nvml.call("SM and tensor activity", card.activity.read, handle) or {}
-    for name, other in (activity | card.slow_values).items():
+    activity = nvml.call("SM and tensor activity", gpu.activity.read, handle) or {}
+    for name, other in (activity | gpu.slow_values).items():
         setattr(reading, name, other)
     return reading
 

@@ -53,8 +53,8 @@ _REMAP_FIELDS = ("rows_remapped_corrected", "rows_remapped_uncorrected", "remap_
 
 
 class SlowReader:
-    def __init__(self, cards: NvmlDevices, xids: XidListener, root: Path) -> None:
-        self._cards, self._xids, self._root = cards, xids, root
+    def __init__(self, gpus: NvmlDevices, xids: XidListener, root: Path) -> None:
+        self._gpus, self._xids, self._root = gpus, xids, root
         self._is_in_container = is_in_container(root)
         self._mig: dict[str, MigInstances] = defaultdict(MigInstances)
         self._nvlinks: dict[str, NvLinks] = defaultdict(NvLinks)
@@ -67,59 +67,59 @@ class SlowReader:
         cuda = nvml.call("the CUDA version", pynvml.nvmlSystemGetCudaDriverVersion)
         mig: list[MigReading] = []
         processes: list[GpuProcessReading] = []
-        has_every_card = self._cards.are_all_found()
-        cards, has_every_process = self._cards.answering(), has_every_card
-        why_hidden = _IN_CONTAINER if self._is_in_container and cards else None
+        has_every_gpu = self._gpus.are_all_found()
+        gpus, has_every_process = self._gpus.answering(), has_every_gpu
+        why_hidden = _IN_CONTAINER if self._is_in_container and gpus else None
         if why_hidden:
             guard.errors.append(why_hidden)
-        for card in cards:
-            nvml = NvmlClient(guard, card.label)
-            _read_facts(nvml, card)
-            nvml.call("Xids", self._xids.watch, card)
-            instances = self._mig[card.facts.uuid].read(nvml, card)
-            its_processes = None if why_hidden else _read_processes(nvml, card, driver)
-            sm_clock = card.handle, pynvml.NVML_CLOCK_SM
-            card.slow_values = {
-                **_read_memory_errors(nvml, card.handle),
-                **_read_pcie(nvml, card, self._root),
+        for gpu in gpus:
+            nvml = NvmlClient(guard, gpu.label)
+            _read_facts(nvml, gpu)
+            nvml.call("Xids", self._xids.watch, gpu)
+            instances = self._mig[gpu.facts.uuid].read(nvml, gpu)
+            its_processes = None if why_hidden else _read_processes(nvml, gpu, driver)
+            sm_clock = gpu.handle, pynvml.NVML_CLOCK_SM
+            gpu.slow_values = {
+                **_read_memory_errors(nvml, gpu.handle),
+                **_read_pcie(nvml, gpu, self._root),
                 "sm_clock_top_mhz": nvml.call("top SM clock", pynvml.nvmlDeviceGetMaxClockInfo, *sm_clock),
-                "nvlink_fabric": read_domain(nvml, card.handle, card.facts),
-                **self._nvlinks[card.facts.uuid].read(nvml, card),
+                "nvlink_fabric": read_domain(nvml, gpu.handle, gpu.facts),
+                **self._nvlinks[gpu.facts.uuid].read(nvml, gpu),
                 "mig_instances": None if instances is None else len(instances),
                 "processes": None if its_processes is None else len({one.pid for one in its_processes}),
             }
             mig += instances or ()
             processes += its_processes or ()
             has_every_process &= its_processes is not None
-        self._find_links(guard, cards)
+        self._find_links(guard, gpus)
         inventory = Inventory(
             gpu_driver=driver,
             cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
-            gpus=[replace(card.facts) for card in self._cards.known()],
+            gpus=[replace(gpu.facts) for gpu in self._gpus.known()],
             links=self._links,
         )
-        on_cards = GpuProcesses(processes, has_every_process, why_hidden)
-        yield "report", SlowReport(inventory, has_every_card, mig, on_cards)
+        on_gpus = GpuProcesses(processes, has_every_process, why_hidden)
+        yield "report", SlowReport(inventory, has_every_gpu, mig, on_gpus)
 
-    def _find_links(self, guard: Guard, cards: list[NvmlDevice]) -> None:
-        """Map the links between cards. Only a change or a failure repeats these hundreds of calls."""
+    def _find_links(self, guard: Guard, gpus: list[NvmlDevice]) -> None:
+        """Map the links between GPUs. Only a change or a failure repeats these hundreds of calls."""
         state = [
-            (card.facts.uuid, card.facts.nvlink_domain_state, self._nvlinks[card.facts.uuid].active)
-            for card in cards
+            (gpu.facts.uuid, gpu.facts.nvlink_domain_state, self._nvlinks[gpu.facts.uuid].active)
+            for gpu in gpus
         ]
         if state != self._mapped_state:
-            self._links = list(find_links(guard, cards))
-            self._mapped_state = state if len(self._links) == len(cards) * (len(cards) - 1) else None
+            self._links = list(find_links(guard, gpus))
+            self._mapped_state = state if len(self._links) == len(gpus) * (len(gpus) - 1) else None
 
 
-def _read_facts(nvml: NvmlClient, card: NvmlDevice) -> None:
-    facts, handle = card.facts, card.handle
+def _read_facts(nvml: NvmlClient, gpu: NvmlDevice) -> None:
+    facts, handle = gpu.facts, gpu.handle
     for name, (what, function) in _TEXTS.items():
         if getattr(facts, name) is None and (text := nvml.call(what, function, handle)):
             setattr(facts, name, wire_text(to_text(text) if isinstance(text, bytes) else text))
     if capability := nvml.call("compute capability", pynvml.nvmlDeviceGetCudaComputeCapability, handle):
         facts.compute_capability = "{}.{}".format(*capability)
-        if capability < _ADA and facts.slowdown_temp_c is None:  # Later cards report the margin.
+        if capability < _ADA and facts.slowdown_temp_c is None:  # Later GPUs report the margin.
             slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
             facts.slowdown_temp_c = nvml.call(
                 "temperature margin", pynvml.nvmlDeviceGetTemperatureThreshold, handle, slowdown
@@ -151,32 +151,32 @@ def _read_memory_errors(nvml: NvmlClient, handle: object) -> dict[str, int | str
     return values
 
 
-def _read_pcie(nvml: NvmlClient, card: NvmlDevice, root: Path) -> dict[str, int | None]:
-    generation = nvml.call("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, card.handle)
-    if is_placeholder(card.facts.name, generation):
+def _read_pcie(nvml: NvmlClient, gpu: NvmlDevice, root: Path) -> dict[str, int | None]:
+    generation = nvml.call("top PCIe generation", pynvml.nvmlDeviceGetMaxPcieLinkGeneration, gpu.handle)
+    if is_placeholder(gpu.facts.name, generation):
         nvml.report("the PCIe link", "absent", "the GPU reports only a placeholder")
         return dict.fromkeys(PCIE_FIELDS)
-    top = nvml.call("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, card.handle)
-    slot = nvml.call("the slot's width", slot_lanes, root / f"sys/bus/pci/devices/{card.facts.pci}")
+    top = nvml.call("top PCIe width", pynvml.nvmlDeviceGetMaxPcieLinkWidth, gpu.handle)
+    slot = nvml.call("the slot's width", slot_lanes, root / f"sys/bus/pci/devices/{gpu.facts.pci}")
     # NVML's width may ignore the slot. But a virtual machine's slot may claim fewer lanes than are in use.
     if top and slot and slot < top:
-        lanes = nvml.call("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth, card.handle)
+        lanes = nvml.call("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth, gpu.handle)
         top = slot if lanes and lanes <= slot else top
     return {"pcie_gen_top": generation, "pcie_width_top": top}
 
 
-def _read_processes(nvml: NvmlClient, card: NvmlDevice, driver: str | None) -> list[GpuProcessReading] | None:
+def _read_processes(nvml: NvmlClient, gpu: NvmlDevice, driver: str | None) -> list[GpuProcessReading] | None:
     if _SCRAMBLES_PIDS.match(driver or ""):
         nvml.report("processes", "absent", f"driver {driver} garbles their list", "Upgrade the driver.")
         return None
-    computing = nvml.call("processes", _running, "Compute", card.handle)
+    computing = nvml.call("processes", _running, "Compute", gpu.handle)
     if computing is None:
         return None
     processes = {}
     # A process that both computes and draws is in both lists, with all of its memory in each.
-    for process in [*(nvml.call("graphics processes", _running, "Graphics", card.handle) or ()), *computing]:
+    for process in [*(nvml.call("graphics processes", _running, "Graphics", gpu.handle) or ()), *computing]:
         instance = None if process.gpuInstanceId == _NO_INSTANCE else process.gpuInstanceId
-        reading = GpuProcessReading(monotonic_us(), card.facts.uuid, process.pid, instance, card.facts.device)
+        reading = GpuProcessReading(monotonic_us(), gpu.facts.uuid, process.pid, instance, gpu.facts.device)
         reading.gpu_mem_bytes = process.usedGpuMemory
         processes[process.pid, instance] = reading
     return list(processes.values())

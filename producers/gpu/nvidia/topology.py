@@ -1,4 +1,4 @@
-"""How cards are linked to each other, and to the NVLink domain that spans machines."""
+"""How GPUs are linked to each other, and to the NVLink domain that spans machines."""
 
 import ctypes
 import uuid
@@ -31,18 +31,18 @@ _FABRIC_FAULTS = [
 ]
 
 
-def find_links(guard: Guard, cards: Sequence[NvmlDevice]) -> Iterator[Link]:
-    """Yield the path between each ordered pair of cards. A pair whose links cannot be read is left out."""
+def find_links(guard: Guard, gpus: Sequence[NvmlDevice]) -> Iterator[Link]:
+    """Yield the path between each ordered pair of GPUs. A pair whose links cannot be read is left out."""
     far_ends = {
-        one.facts.uuid: NvmlClient(guard, one.label).call("NVLink peers", _far_ends, one) for one in cards
+        one.facts.uuid: NvmlClient(guard, one.label).call("NVLink peers", _far_ends, one) for one in gpus
     }
-    for one, other in permutations(cards, 2):
+    for one, other in permutations(gpus, 2):
         nvml = NvmlClient(guard, one.label)
         ours, theirs, pair = far_ends[one.facts.uuid], far_ends[other.facts.uuid], (one.handle, other.handle)
         if ours is None or theirs is None or other.facts.pci is None:
             continue
         count = ours[other.facts.pci]
-        # Links to an NVSwitch do not name the peer, and the switch may keep two cards apart.
+        # Links to an NVSwitch do not name the peer, and the switch may keep two GPUs apart.
         if switched := min(ours[_SWITCH], theirs[_SWITCH]):
             capability = pynvml.NVML_P2P_CAPS_INDEX_NVLINK
             status = nvml.call("NVLink peers", pynvml.nvmlDeviceGetP2PStatus, *pair, capability)
@@ -57,26 +57,26 @@ def find_links(guard: Guard, cards: Sequence[NvmlDevice]) -> Iterator[Link]:
             yield Link(one.facts.device, "gpu", other.facts.device, path)
 
 
-def _far_ends(card: NvmlDevice) -> Counter[str]:
-    """Count the card's active links by where they lead: to a PCI address, or to a switch."""
+def _far_ends(gpu: NvmlDevice) -> Counter[str]:
+    """Count the GPU's active links by where they lead: to a PCI address, or to a switch."""
 
     def far_end(link: int) -> str:
-        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(card.handle, link), lambda: None)
+        kind = newest(lambda: pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(gpu.handle, link), lambda: None)
         if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
             return _SWITCH
-        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(card.handle, link))
+        return pci_address(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(gpu.handle, link))
 
-    states = link_states(card.handle, card.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
+    states = link_states(gpu.handle, gpu.facts.nvlinks or pynvml.NVML_NVLINK_MAX_LINKS)
     return Counter(far_end(link) for link, is_active in states.items() if is_active)
 
 
 def read_domain(nvml: NvmlClient, handle: object, facts: GpuInventory) -> str | None:
-    """Fill in the card's NVLink domain, and return the value of `nvlink_fabric`."""
+    """Fill in the GPU's NVLink domain, and return the value of `nvlink_fabric`."""
     if not (fabric := nvml.call("the NVLink domain", _fabric, handle)):
         return None
     cluster = bytes(fabric.clusterUuid)
     state = "failed" if fabric.state == 3 and fabric.status else _DOMAIN_STATES.get(fabric.state)
-    # An all-zero UUID means that NVLink ends at this machine, even once the card has joined.
+    # An all-zero UUID means that NVLink ends at this machine, even once the GPU has joined.
     is_member = state == "joined" and any(cluster)
     facts.nvlink_domain = f"{uuid.UUID(bytes=cluster)}.{fabric.cliqueId}" if is_member else None
     facts.nvlink_domain_state = state

@@ -19,7 +19,7 @@ from rackpulse.system.text import to_text
 
 TIMEOUT_S = 5
 _DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
-# The suffix with which the device plugins of NVIDIA, GKE and HAMi number the time slices of a card.
+# The suffix with which the device plugins of NVIDIA, GKE and HAMi number the time slices of a GPU.
 _REPLICA = re.compile(r"(::|/vgpu|(?<=-[0-9a-f]{12})-)\d+$")
 _GPU_ID = re.compile(r"GPU-|MIG-|nvidia\d|amdgpu_xcp")
 PodName = tuple[str, str]  # The namespace and the name. The kubelet gives no UID.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rackpulse.config.agent import AgentSettings
 from rackpulse.model import JobUsageReading
 from rackpulse.model.units import MICRO, MILLI
-from rackpulse.producers.gpu.backend import DriverCards, GpuBackend
+from rackpulse.producers.gpu.backend import DriverGpus, GpuBackend
 from rackpulse.producers.host.sysfs import sum_counts
 from rackpulse.producers.jobs.cgroups.files import JobCgroup
 from rackpulse.producers.jobs.kubernetes import workloads
@@ -31,13 +31,13 @@ from rackpulse.producers.runtime.guard import Guard
 from rackpulse.producers.runtime.health import CollectionError
 
 _BY_MINOR = re.compile(r"nvidia(\d+)(?:/gi(\d+))?")
-"""GKE names a card by its file under /dev, and a MIG instance by that and `/giN`."""
+"""GKE names a GPU by its file under /dev, and a MIG instance by that and `/giN`."""
 _COUNTERS = ("busy_us", "user_us", "cpu_time_us", "oom_kills")
 _GAUGES = ("mem_used_bytes", "mem_with_cache_bytes", "mem_peak_bytes")
 
 
 class PodFacts(JobFacts):
-    keeps_used_gpus = False  # A pod may see all cards, so having used one does not make it its own.
+    keeps_used_gpus = False  # A pod may see all GPUs, so having used one does not make it its own.
     why_unnamed = CollectionError(
         "some pods",
         "failed",
@@ -99,7 +99,7 @@ class _GpuUse(NamedTuple):
     has_time_slice: bool
     is_complete: bool  # Whether the kubelet has told the GPUs of every pod that may have any.
     used: frozenset[GpuId]
-    unrequested: set[str]  # The UUIDs of the cards that it uses although they are not allocated to it.
+    unrequested: set[str]  # The UUIDs of the GPUs that it uses although they are not allocated to it.
 
 
 class KubernetesScheduler(Scheduler):
@@ -142,7 +142,7 @@ class KubernetesScheduler(Scheduler):
     def facts_of(self, cgroup: JobCgroup) -> JobFacts:
         return PodFacts(cgroup, self._state, self._user_label)
 
-    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverCards | None) -> list[JobSnapshot]:
+    def join(self, guard: Guard, parts: list[JobSnapshot], driver: DriverGpus | None) -> list[JobSnapshot]:
         by_job = defaultdict(list)
         for part in parts:
             by_job[part.reading.job_id].append(part)
@@ -158,7 +158,7 @@ class KubernetesScheduler(Scheduler):
             jobs.append(JobSnapshot(reading, None, allocation, uses[job_id].used))
         return jobs
 
-    def gpu_holders(self, driver: DriverCards | None) -> GpuHolders:
+    def gpu_holders(self, driver: DriverGpus | None) -> GpuHolders:
         holders, pods = defaultdict(set), self._state.pods.objects
         for uid, gpus in self._state.pod_gpus.items():
             if (pod := pods.get(uid)) and not pod.has_ended:
@@ -168,7 +168,7 @@ class KubernetesScheduler(Scheduler):
         return holders
 
     def _gpu_use(
-        self, parts: list[JobSnapshot], pods: list[PodFacts], pod_gpus: PodGpus, driver: DriverCards | None
+        self, parts: list[JobSnapshot], pods: list[PodFacts], pod_gpus: PodGpus, driver: DriverGpus | None
     ) -> _GpuUse:
         gpus = [gpu for pod in pods for gpu in pod_gpus.get(pod.pod_uid, ())]
         allocated = {self._uuid_of(gpu.id, driver) for gpu in gpus}
@@ -177,14 +177,14 @@ class KubernetesScheduler(Scheduler):
         unrequested = {uuid for uuid, instance in used if instance is None and is_complete} - allocated
         return _GpuUse(allocated, any(gpu.is_shared for gpu in gpus), is_complete, used, unrequested)
 
-    def _uuid_of(self, name: str, driver: DriverCards | None) -> str:
+    def _uuid_of(self, name: str, driver: DriverGpus | None) -> str:
         """Translate a device plugin's name for a GPU. A name that is not known is returned as it is."""
         if not driver:
             return name
         if by_minor := _BY_MINOR.fullmatch(name):
-            for card in self._gpus.inventory.gpus:
-                if driver.minors.get(card.pci or "") == int(by_minor[1]):
-                    return mig_alias(card.uuid, by_minor[2]) if by_minor[2] else card.uuid
+            for gpu in self._gpus.inventory.gpus:
+                if driver.minors.get(gpu.pci or "") == int(by_minor[1]):
+                    return mig_alias(gpu.uuid, by_minor[2]) if by_minor[2] else gpu.uuid
         return driver.aliases.get(name, name)
 
 

@@ -15,7 +15,7 @@ _KUBEFLOW, _LEADER_WORKER_SET = "training.kubeflow.org", "leaderworkerset.sigs.k
 _QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "volcano.sh/queue-name")
 _NODE_DAEMON_KINDS = ("DaemonSet", "Node")
 _GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu(\..+)?|mig-.+|[sdtqc]px_.+)")
-"""Not `nvidia.com/gpumem` and the like, with which some plugins divide a card."""
+"""Not `nvidia.com/gpumem` and the like, with which some plugins divide a GPU."""
 
 
 class Workload(NamedTuple):

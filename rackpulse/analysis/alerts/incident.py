@@ -145,6 +145,6 @@ def _culprit(alert: Alert, family: Family) -> dict[str, Any]:
         return {"node": alert.node}
     keys = {key: alert.evidence[key] for key in family.device_keys if alert.evidence.get(key) is not None}
     name = "mount" if family is FILESYSTEM else "device"
-    if alert.device and name in family.fields and "uuid" not in keys:  # A reboot may renumber the cards.
+    if alert.device and name in family.fields and "uuid" not in keys:  # A reboot may renumber the GPUs.
         keys.setdefault(name, alert.device)
     return {"node": alert.node} | keys

@@ -23,8 +23,8 @@ _WITHIN = "WHERE ts BETWEEN $since AND $until"
 # Each gives ts, device, tick_s, a weighted `load` and its `weight`, and `mem_used_bytes`.
 _RAW_NODES = """SELECT ts, node AS device, tick_s, busy_s AS load, interval_s AS weight, mem_used_bytes
     FROM job_usage WHERE job_id = $job_id AND busy_cores NOTNULL"""
-_CARDS = "ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes"
-_RAW_GPUS = f"""SELECT {_CARDS} FROM gpu WHERE job_id = $job_id UNION ALL
+_GPUS = "ts, concat(node, ' GPU ', device) AS device, tick_s, util_pct AS load, 1 AS weight, mem_used_bytes"
+_RAW_GPUS = f"""SELECT {_GPUS} FROM gpu WHERE job_id = $job_id UNION ALL
     SELECT ts, concat(node, ' GPU ', device, ' instance ', gpu_instance, ' (', profile, ')'), tick_s,
         sm_active_pct, 1, mem_used_bytes
     FROM mig WHERE job_id = $job_id"""
@@ -39,7 +39,7 @@ _ROLLUP_GPUS = """
     SELECT ts__max AS ts, concat(node, ' ', label__max) AS device, tick_s__max AS tick_s,
         100 * gpu_busy_s__sum AS load, gpu_busy_s_span_s__sum AS weight, mem_bytes__max AS mem_used_bytes
     FROM {table} WHERE job_id = $job_id AND kind = 'gpu'"""
-_LOGGED_GPUS = f"""SELECT {_CARDS} FROM {{view}}
+_LOGGED_GPUS = f"""SELECT {_GPUS} FROM {{view}}
     SEMI JOIN (FROM job_gpus WHERE job_id = $job_id AND run = {{run}}) USING (node)
     WHERE origin = 'imported'"""
 _LONGEST_S = {RAW: 20 * 60, MINUTES: 2 * 86_400, HOURS: math.inf}

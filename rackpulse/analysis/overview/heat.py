@@ -106,10 +106,10 @@ def heat_by_node(
         condition = "kind = 'rdma'" if cluster.has("rdma_ports") else "medium = 'ethernet'"
     columns, resolution = f"node, {_LABELS[heat.family]}, {value}::DOUBLE", cluster.resolution
     found = latest_rows(connection, cluster, heat.view(resolution), columns, condition, heat.span(resolution))
-    if heat.family is GPU:  # A card that has stopped reporting keeps its place.
-        cards = connection.sql(f"SELECT node, {_LABELS[GPU]}, NULL FROM gpu_inventory").fetchall()
+    if heat.family is GPU:  # A GPU that has stopped reporting keeps its place.
+        gpus = connection.sql(f"SELECT node, {_LABELS[GPU]}, NULL FROM gpu_inventory").fetchall()
         reporting = {node for node, _, _ in found}
-        found = [card for card in cards if card[0] in reporting] + found
+        found = [gpu for gpu in gpus if gpu[0] in reporting] + found
     key = natsort_keygen()
     order = {device: key(device) for device in {device for _, device, _ in found}}
     by_node: dict[str, dict[str, float | None]] = defaultdict(dict)

@@ -34,7 +34,7 @@ _WAITS = f"""
     )
     GROUP BY ROLLUP (partition) ORDER BY is_total DESC, runs DESC, partition"""
 GPU_JOULES_SQL = "coalesce(energy_j, power_w * samples * tick_s)"
-"""A card without an energy counter still reports its power."""
+"""A GPU without an energy counter still reports its power."""
 _MAX_MISSED = 0.02
 """If the store lacks more than this share of the earlier period, that period's sums are not shown."""
 

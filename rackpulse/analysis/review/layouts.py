@@ -190,7 +190,7 @@ def _costs(review: Review, rates: Rates) -> Section | None:
     rows, given, pue = [], [], rates.pue or 1
     for unit, name, rate in [("gpu", "GPU", rates.per_gpu_hour), ("core", "core", rates.per_core_hour)]:
         if rate is not None:
-            parts = " (each part of a split card counts as a GPU)" if unit == "gpu" else ""
+            parts = " (each part of a split GPU counts as one)" if unit == "gpu" else ""
             given.append(f"{rate:g} {rates.currency} a {name}-hour{parts}")
             rows.append(_sum(review, f"Reserved {name} time", f"reserved_{unit}_hours", money, rate))
             rows.append(_sum(review, f"Unused part of that {name} time", f"unused_{unit}_hours", money, rate))

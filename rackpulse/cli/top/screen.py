@@ -15,9 +15,9 @@ from rackpulse.cli.top.series import (
     MAX_THROTTLE_TEXT,
     DeviceHistory,
     Note,
-    cards,
     device_histories,
     find_notes,
+    gpus,
     ports,
 )
 from rackpulse.model.catalogue import CPU
@@ -38,8 +38,8 @@ class Screen:
     def __init__(self, recent: RecentRows, now: datetime, *, must_fit: bool, is_ascii: bool = False) -> None:
         """With `must_fit`, a short terminal gets two ports on each line, and a notice if lines are cut."""
         self._recent, self._now, self._must_fit = recent, now, must_fit
-        self._cards, self._ports = cards(recent), ports(recent)
-        self._notes = find_notes(recent, self._cards, self._ports)
+        self._gpus, self._ports = gpus(recent), ports(recent)
+        self._notes = find_notes(recent, self._gpus, self._ports)
         self._bars = _ASCII_BARS if is_ascii else _BARS
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -47,7 +47,7 @@ class Screen:
             return console.render_lines(Group(*parts), options.update(height=None), pad=False, new_lines=True)
 
         width, height = options.max_width, console.height if self._must_fit else sys.maxsize
-        above = lines_of(self._heading(), *self._card_table(width))
+        above = lines_of(self._heading(), *self._gpu_table(width))
         notes = lines_of(*map(_note_line, self._notes))
         is_crowded = len(above) + 1 + len(self._ports) + len(notes) > height
         tables = above + (lines_of(self._port_table(width, is_crowded)) if self._ports else [])
@@ -74,16 +74,14 @@ class Screen:
             parts.append(Text(f"load {_number(cpu.current('load1'), 1)}"))
         return Text("  ").join(parts)
 
-    def _card_table(self, width: int) -> Iterator[Table]:
-        if not self._cards:
+    def _gpu_table(self, width: int) -> Iterator[Table]:
+        if not self._gpus:
             return
         rows: list[list[Cell]] = [["GPU", "Busy", "", "Memory GiB", "Temp", "Power W", "Held back by"]]
-        rows += (
-            [self._marked(card.last["device"] or "?", card), "", *_card_cells(card)] for card in self._cards
-        )
+        rows += ([self._marked(gpu.last["device"] or "?", gpu), "", *_gpu_cells(gpu)] for gpu in self._gpus)
         length = _sparkline_length(rows, width, sparklines=[1], at_least=4)
-        for row, card in zip(rows[1:], self._cards, strict=True):
-            row[1] = self._sparkline(card.history("util_pct", length), 100, "green")
+        for row, gpu in zip(rows[1:], self._gpus, strict=True):
+            row[1] = self._sparkline(gpu.history("util_pct", length), 100, "green")
         yield _table(rows, right=[2, 3, 4, 5])
 
     def _port_table(self, width: int, is_crowded: bool) -> Table:
@@ -131,22 +129,22 @@ class Screen:
         return [self._marked(name, port), _short(netdev), "", rate("tx_mbps"), "", rate("rx_mbps")]
 
 
-def _card_cells(card: DeviceHistory) -> list[Cell]:
-    is_mig = card.current("mig_instances") is not None and card.current("util_pct") is None
-    is_mig &= not is_amd(card.last["uuid"])
+def _gpu_cells(gpu: DeviceHistory) -> list[Cell]:
+    is_mig = gpu.current("mig_instances") is not None and gpu.current("util_pct") is None
+    is_mig &= not is_amd(gpu.last["uuid"])
     return [
-        "MIG" if is_mig else _number(card.current("util_pct"), unit="%"),
-        _gib(card.current("mem_used_bytes"), card.current("mem_total_bytes")),
-        _number(card.current("temp_c"), unit=" C"),
-        f"{_number(card.current('power_w'))}/{_number(card.current('power_limit_w'))}",
-        _throttle_cell(card),
+        "MIG" if is_mig else _number(gpu.current("util_pct"), unit="%"),
+        _gib(gpu.current("mem_used_bytes"), gpu.current("mem_total_bytes")),
+        _number(gpu.current("temp_c"), unit=" C"),
+        f"{_number(gpu.current('power_w'))}/{_number(gpu.current('power_limit_w'))}",
+        _throttle_cell(gpu),
     ]
 
 
-def _throttle_cell(card: DeviceHistory) -> Cell:
-    if not card.is_reporting or card.current("state") == "lost":
-        return Text("LOST" if card.is_reporting else "no data", _ALARM)
-    if (reasons := card.current("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:
+def _throttle_cell(gpu: DeviceHistory) -> Cell:
+    if not gpu.is_reporting or gpu.current("state") == "lost":
+        return Text("LOST" if gpu.is_reporting else "no data", _ALARM)
+    if (reasons := gpu.current("held_back")) is None or reasons in HARMLESS_THROTTLE_REASONS:
         return "-" if reasons is None else str(reasons)
     text = reasons if len(reasons) <= MAX_THROTTLE_TEXT else f"{reasons.count(',') + 1} reasons"
     return Text(text, _WARNING)

@@ -52,11 +52,11 @@ def device_histories(family: Family, recent: RecentRows) -> Iterator[DeviceHisto
     return (DeviceHistory(family, recent, rows) for rows in by_device.values())
 
 
-def cards(recent: RecentRows) -> list[DeviceHistory]:
+def gpus(recent: RecentRows) -> list[DeviceHistory]:
     """The node's GPUs. If two have had the same index, only the more recent one is included."""
-    oldest_first = sorted(device_histories(GPU, recent), key=lambda card: card.last["ts"])
-    by_name = {card.name: card for card in oldest_first}
-    return natsorted(by_name.values(), key=lambda card: card.name)
+    oldest_first = sorted(device_histories(GPU, recent), key=lambda gpu: gpu.last["ts"])
+    by_name = {gpu.name: gpu for gpu in oldest_first}
+    return natsorted(by_name.values(), key=lambda gpu: gpu.name)
 
 
 def ports(recent: RecentRows) -> list[DeviceHistory]:
@@ -84,34 +84,34 @@ class Note(NamedTuple):
 
 
 def find_notes(
-    recent: RecentRows, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
+    recent: RecentRows, gpus: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
 ) -> list[Note]:
     """The notes, serious ones first. Devices with the same problem share one note."""
     subjects = defaultdict(list)
-    for is_serious, subject, text in _problems(recent, cards, ports):
+    for is_serious, subject, text in _problems(recent, gpus, ports):
         subjects[is_serious, text].append(subject)
     notes = (Note(is_serious, names, text) for (is_serious, text), names in subjects.items())
     return sorted(notes, key=lambda note: not note.is_serious)
 
 
 def _problems(
-    recent: RecentRows, cards: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
+    recent: RecentRows, gpus: Sequence[DeviceHistory], ports: Sequence[DeviceHistory]
 ) -> Iterator[tuple[bool, str, str]]:
     """For each problem: whether it is serious, what it is about, and its text."""
-    for card in cards:
-        if faults := gpu_faults(card.last, [peer.last for peer in cards]):
-            yield True, card.name, "; ".join(faults)
+    for gpu in gpus:
+        if faults := gpu_faults(gpu.last, [peer.last for peer in gpus]):
+            yield True, gpu.name, "; ".join(faults)
     for port in ports:
         if not port.is_reporting and port.last["kind"] == "rdma":
             yield True, port.name, f"no readings since {port.last['ts']:%H:%M:%S}"
     for source in device_histories(SOURCE, recent):
         if source.last["state"] in ALARMING_SOURCE_STATES:
             yield True, f"{source.last['source']} source", source.last["reason"]
-    for card in cards:
-        if len(reasons := card.current("held_back") or "") > MAX_THROTTLE_TEXT:
-            yield True, card.name, f"held back by {reasons}"
+    for gpu in gpus:
+        if len(reasons := gpu.current("held_back") or "") > MAX_THROTTLE_TEXT:
+            yield True, gpu.name, f"held back by {reasons}"
     first_ts = min((rows[0]["ts"] for rows in recent.rows.values() if rows), default=recent.ts)
-    for device in [*cards, *ports]:
+    for device in [*gpus, *ports]:
         if growth := ", ".join(f"{name} +{count}" for name, count in device.new_errors.items()):
             yield False, device.name, f"{growth} in the last {duration(recent.ts - first_ts)}"
     for xid in {(xid["device"], xid["kind"], xid["code"]): explained(xid) for xid in recent.xids}.values():

@@ -7,7 +7,7 @@ from rackpulse.model.gpus.amdgpu_faults import PAGE_FAULT
 from rackpulse.model.gpus.xid_lines import short_pci_address
 from rackpulse.model.readings.base import LONG_TEXT_BYTES, wire_text
 
-# Older kernels leave the card's address out of some messages.
+# Older kernels leave the GPU's address out of some messages.
 PREFIX = re.compile(
     r"\bamdgpu (?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})\.\d: "
     r"|\[drm:[\w.]{1,80} \[amdgpu\]\] |\bamdgpu: "
@@ -37,7 +37,7 @@ _PATTERNS = {
     "amdgpu_lost": r"device lost from bus!",
     "amdgpu_init_failed": r"Fatal error during GPU init",
     "amdgpu_firmware_stuck": r"SMU: I'm not done with your previous command",
-    # PPT alone is the power cap, at which a healthy card works.
+    # PPT alone is the power cap, at which a healthy GPU works.
     "amdgpu_throttled": r"GPU is throttled(?!, expect performance decrease\. PPT\.)|GPU thermal throttling",
     "amdgpu_overheated": r"GPU over temperature range ?\(SW CTF\)",
 }

@@ -43,7 +43,7 @@ class Explanation(NamedTuple):
     """The part that is usually at fault."""
     action: str
     severity: Severity
-    """Critical if the card or the node is unfit for jobs until someone acts."""
+    """Critical if the GPU or the node is unfit for jobs until someone acts."""
 
 
 _APPLICATION = {

@@ -13,8 +13,8 @@ from rackpulse.simulator.timeline import lasting
 
 _UNPAUSED_S = 240
 """No pause comes this soon after a fault. A pause hides a straggler, and would add luck to its delay."""
-_WITH_SEVERAL_CARDS: tuple[Kind, ...] = ("h100", "l40s", "a4000", "t4")
-_WITH_ANY_CARDS: tuple[Kind, ...] = (*_WITH_SEVERAL_CARDS, "gb10")
+_WITH_SEVERAL_GPUS: tuple[Kind, ...] = ("h100", "l40s", "a4000", "t4")
+_WITH_ANY_GPUS: tuple[Kind, ...] = (*_WITH_SEVERAL_GPUS, "gb10")
 
 
 class Fault(NamedTuple):
@@ -57,14 +57,14 @@ FAULTS = {
     "agent_dies": Fault(hosts.dead_agent),
     "clock_skew": Fault(hosts.skewed_clock),
     "pipeline_outage": Fault(hosts.pipeline_outage, least_nodes=8, minutes=(4, 10)),
-    "hang_all_alike": Fault(jobs.hang_of_all, node_kinds=_WITH_ANY_CARDS),
-    "hang_idle_rank": Fault(jobs.hang_on_idle_rank, node_kinds=_WITH_ANY_CARDS),
-    "hang_dead_rank": Fault(jobs.hang_on_dead_rank, node_kinds=_WITH_ANY_CARDS),
+    "hang_all_alike": Fault(jobs.hang_of_all, node_kinds=_WITH_ANY_GPUS),
+    "hang_idle_rank": Fault(jobs.hang_on_idle_rank, node_kinds=_WITH_ANY_GPUS),
+    "hang_dead_rank": Fault(jobs.hang_on_dead_rank, node_kinds=_WITH_ANY_GPUS),
     "hang_looping_rank": Fault(jobs.hang_on_looping_rank),
-    "hang_lone_spinner": Fault(jobs.hang_on_lone_spinner, node_kinds=_WITH_SEVERAL_CARDS),
-    "hang_at_start": Fault(jobs.hang_at_start, most_nodes=2, minutes=(18, 22), node_kinds=_WITH_ANY_CARDS),
-    "hang_idle_node": Fault(jobs.hang_on_idle_node, least_nodes=2, node_kinds=_WITH_SEVERAL_CARDS),
-    "hang_in_checkpoint": Fault(jobs.hang_in_checkpoint, least_nodes=2, node_kinds=_WITH_SEVERAL_CARDS),
+    "hang_lone_spinner": Fault(jobs.hang_on_lone_spinner, node_kinds=_WITH_SEVERAL_GPUS),
+    "hang_at_start": Fault(jobs.hang_at_start, most_nodes=2, minutes=(18, 22), node_kinds=_WITH_ANY_GPUS),
+    "hang_idle_node": Fault(jobs.hang_on_idle_node, least_nodes=2, node_kinds=_WITH_SEVERAL_GPUS),
+    "hang_in_checkpoint": Fault(jobs.hang_in_checkpoint, least_nodes=2, node_kinds=_WITH_SEVERAL_GPUS),
     "straggler_heat": Fault(jobs.hot_straggler),
     "straggler_clock": Fault(jobs.clocked_straggler),
     "straggler_power_limit": Fault(jobs.capped_straggler),

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from rackpulse.model.units import MICRO, MINUTE_US
-from rackpulse.simulator.cards import APPLICATION_CLOCKS
 from rackpulse.simulator.faults.fabric import FLAPPED, retrain
 from rackpulse.simulator.faults.gpus import overheat
 from rackpulse.simulator.faults.site import FaultLabel, FaultSite
+from rackpulse.simulator.gpus import APPLICATION_CLOCKS
 from rackpulse.simulator.noise import log_uniform
 from rackpulse.simulator.slowdowns import Slowdown
 from rackpulse.simulator.timeline import TimeSpan, lasting
@@ -23,18 +23,18 @@ def hang_of_all(site: FaultSite) -> FaultLabel:
 def hang_on_idle_rank(site: FaultSite) -> FaultLabel:
     """One rank is stuck on the host, as in a lock or a data loader."""
     site.hang_job("idle")
-    return site.label(site.card, _HANG, "job_idle_gpus")
+    return site.label(site.gpu, _HANG, "job_idle_gpus")
 
 
 def hang_on_dead_rank(site: FaultSite) -> FaultLabel:
     site.hang_job("gone")
-    return site.label(site.card, _HANG, "job_idle_gpus")
+    return site.label(site.gpu, _HANG, "job_idle_gpus")
 
 
 def hang_on_looping_rank(site: FaultSite) -> FaultLabel:
     """One rank is in a kernel that never ends."""
     site.hang_job("stalling")
-    return site.label(site.card, _HANG)
+    return site.label(site.gpu, _HANG)
 
 
 def hang_on_lone_spinner(site: FaultSite) -> FaultLabel:
@@ -43,7 +43,7 @@ def hang_on_lone_spinner(site: FaultSite) -> FaultLabel:
         Slowdown(site.span, 0, "waiting", site.node.name, site.index, others_state="idle")
     )
     site.end_hung_job()
-    return site.label(site.card, _HANG, "job_idle_gpus")
+    return site.label(site.gpu, _HANG, "job_idle_gpus")
 
 
 def hang_at_start(site: FaultSite) -> FaultLabel:
@@ -66,22 +66,22 @@ def hang_in_checkpoint(site: FaultSite) -> FaultLabel:
 
 def hot_straggler(site: FaultSite) -> FaultLabel:
     overheat(site, site.straggling_speed())
-    return site.label(site.card, _STRAGGLER, "gpu_thermal")
+    return site.label(site.gpu, _STRAGGLER, "gpu_thermal")
 
 
 def clocked_straggler(site: FaultSite) -> FaultLabel:
-    """Somebody has left one card's application clocks low."""
+    """Somebody has left one GPU's application clocks low."""
     share = site.slow_clock(site.straggling_speed())
-    site.card.states.during(site.span, held_back_bits=APPLICATION_CLOCKS, clock_share=share)
-    return site.label(site.card, _STRAGGLER)
+    site.gpu.states.during(site.span, held_back_bits=APPLICATION_CLOCKS, clock_share=share)
+    return site.label(site.gpu, _STRAGGLER)
 
 
 def capped_straggler(site: FaultSite) -> FaultLabel:
-    limit_w = site.card.chip.limit_w_for(
+    limit_w = site.gpu.chip.limit_w_for(
         site.job.profile.computing_w, site.slow_clock(site.straggling_speed())
     )
-    site.card.states.during(site.span, power_limit_w=limit_w)
-    return site.label(site.card, _STRAGGLER)
+    site.gpu.states.during(site.span, power_limit_w=limit_w)
+    return site.label(site.gpu, _STRAGGLER)
 
 
 def straggler_from_start(site: FaultSite) -> FaultLabel:
@@ -94,9 +94,9 @@ def straggler_from_start(site: FaultSite) -> FaultLabel:
 
 
 def plain_straggler(site: FaultSite) -> FaultLabel:
-    """One card's kernels take longer, and neither clock, heat nor a counter says why."""
+    """One GPU's kernels take longer, and neither clock, heat nor a counter says why."""
     site.slow_job(site.straggling_speed(), "stalling")
-    return site.label(site.card, _STRAGGLER)
+    return site.label(site.gpu, _STRAGGLER)
 
 
 def starved_node(site: FaultSite) -> FaultLabel:
@@ -120,12 +120,12 @@ def slow_port(site: FaultSite) -> FaultLabel:
 
 
 def idle_gpus(site: FaultSite) -> FaultLabel:
-    """A job that starts fewer ranks than it has cards."""
-    cards = site.job.cards
-    used = site.rng.choice([0, 1, len(cards) // 2, len(cards) - 1])
-    profile = site.job.profile._replace(card_paces=(1,) * used + (0,) * (len(cards) - used))
+    """A job that starts fewer ranks than it has GPUs."""
+    gpus = site.job.gpus
+    used = site.rng.choice([0, 1, len(gpus) // 2, len(gpus) - 1])
+    profile = site.job.profile._replace(gpu_paces=(1,) * used + (0,) * (len(gpus) - used))
     job = site.queue.book(profile, site.span)
-    idle = [(node, str(card)) for node in job.nodes for card in cards[used:]]
+    idle = [(node, str(gpu)) for node in job.nodes for gpu in gpus[used:]]
     node, device = idle[0] if len(idle) == 1 else (None, None)
-    names = [f"{node} GPU {card}" for node, card in idle]
+    names = [f"{node} GPU {gpu}" for node, gpu in idle]
     return FaultLabel(node, device, job.job_id, site.span, ["job_idle_gpus"], idle_gpus=names)

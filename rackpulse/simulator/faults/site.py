@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rackpulse.model.units import MICRO, MINUTE_US
-from rackpulse.simulator.cards import SimulatedGpu
 from rackpulse.simulator.fleet import Fleet
+from rackpulse.simulator.gpus import SimulatedGpu
 from rackpulse.simulator.node import SimulatedNode
 from rackpulse.simulator.ports import SimulatedPort
 from rackpulse.simulator.queue import Queue
@@ -43,8 +43,8 @@ class FaultSite:
     span: TimeSpan
 
     @property
-    def card(self) -> SimulatedGpu:
-        return self.node.cards[self.index]
+    def gpu(self) -> SimulatedGpu:
+        return self.node.gpus[self.index]
 
     @property
     def port(self) -> SimulatedPort:
@@ -66,7 +66,7 @@ class FaultSite:
 
     def log_xids(self, *codes: int, after_s: float = 0) -> None:
         at_us = self.start_us + round(after_s * MICRO)
-        self.node.kernel_log.plan_xids(at_us, self.card, self.job, *codes)
+        self.node.kernel_log.plan_xids(at_us, self.gpu, self.job, *codes)
 
     def straggling_speed(self) -> float:
         return self.rng.uniform(0.7, 0.9)
@@ -74,13 +74,13 @@ class FaultSite:
     def slow_job(
         self, speed: float, rank_state: RankState = "waiting", *, is_whole_node: bool = False
     ) -> None:
-        card = None if is_whole_node else self.index
-        self.queue.slowdowns.append(Slowdown(self.span, speed, rank_state, self.node.name, card))
+        gpu = None if is_whole_node else self.index
+        self.queue.slowdowns.append(Slowdown(self.span, speed, rank_state, self.node.name, gpu))
 
     def slow_clock(self, speed: float) -> float:
-        """Slow the job down by this card's clock, and return the share of the top clock that does so."""
+        """Slow the job down by this GPU's clock, and return the share of the top clock that does so."""
         self.slow_job(speed, "computing")
-        usual_share = self.card.chip.clock_share(self.job.profile.computing_w)
+        usual_share = self.gpu.chip.clock_share(self.job.profile.computing_w)
         return usual_share * clock_share_for(speed, self.job.usual_activity(self.node.name, self.index))
 
     def hang_job(
@@ -107,4 +107,4 @@ def any_site(rng: random.Random, fleet: Fleet, queue: Queue, span: TimeSpan) -> 
     job = queue.job_at(span.start_us)
     assert job, "a fault needs a running job"
     node = fleet.nodes[rng.choice(job.nodes)]
-    return FaultSite(rng, fleet, queue, job, node, rng.choice(job.cards), span)
+    return FaultSite(rng, fleet, queue, job, node, rng.choice(job.gpus), span)

@@ -91,7 +91,7 @@ NODE_COLUMNS = {
 }
 GPU_COLUMNS = {
     "node": Field(str, "The node's name"),
-    "uuid": Field(str, "The card's UUID; for a MIG instance, with `/` and its id"),
+    "uuid": Field(str, "The GPU's UUID; for a MIG instance, with `/` and its id"),
     "label": Field(str, "As `GPU 3`"),
     "util_pct": Field(float, "Share of time in which it was busy"),
     "mem_peak_bytes": Field(int, "The most memory taken"),

@@ -7,7 +7,7 @@ samples. A row's `kind` says whose figures it holds:
     job              the job's own on one node, from its cgroup and its CPUs
     host             the whole node's, while the job was there
     socket           one socket's, while the job was there
-    gpu              those of one of the job's cards or MIG instances
+    gpu              those of one of the job's GPUs or MIG instances
     job_correction   what a hang or a suspension adds to the sums of the `job` row; it may be negative
     node_correction  the same for the `node` row
 """

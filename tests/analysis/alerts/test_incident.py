@@ -13,10 +13,10 @@ OF_JOB = {"job_id": "7", "evidence": {"nodes": ["n1", "n2"]}}
 
 @pytest.fixture(scope="module")
 def views(tmp_path_factory):
-    """Card c of node n draws 100 n + c watts, and port p runs at as many Gb/s. Card 3 is another job's."""
+    """GPU c of node n draws 100 n + c watts, and port p runs at as many Gb/s. GPU 3 is another job's."""
 
     def tick(second, n):
-        cards = [
+        gpus = [
             {"uuid": f"GPU-{n}{c}", "device": str(c), "power_mw": (100 * n + c) * 1000, "job_id": "7778"[c]}
             for c in range(4)
         ]
@@ -25,7 +25,7 @@ def views(tmp_path_factory):
             for p, fabric in enumerate(["compute", "compute", "storage"])
         ]
         ports.append({"kind": "netdev", "device": "eth0", "port": None, "rate_mbps": 1000})
-        return sample(second, f"n{n}", gpu=cards, nic=ports, tick_ms=5000)
+        return sample(second, f"n{n}", gpu=gpus, nic=ports, tick_ms=5000)
 
     store = Store(tmp_path_factory.mktemp("store"))
     store.prepare()
@@ -45,12 +45,12 @@ def spread(lowest, median, highest):
 
 
 @pytest.mark.parametrize("now_s", [60, 86_400, 30 * 86_400])
-def test_a_card_against_the_others_of_its_node_at_each_resolution(views, now_s):
+def test_a_gpu_against_the_others_of_its_node_at_each_resolution(views, now_s):
     alert = firing("a", "gpu_lost", device="renumbered", evidence={"uuid": "GPU-11"})
     assert lines(views, alert, "power_w", now_s) == {"n1 GPU 1": 101} | spread(100, 102, 103)
 
 
-def test_a_straggler_against_the_cards_of_its_job_alone(views):
+def test_a_straggler_against_the_gpus_of_its_job_alone(views):
     alert = firing("a", "job_straggler", node="n2", device="0", **OF_JOB)
     assert lines(views, alert, "power_w") == {"n2 GPU 0": 200} | spread(100, 102, 202)
 
@@ -65,7 +65,7 @@ def test_a_straggling_port_against_the_jobs_ports_on_its_fabric(views):
     assert lines(views, alert, "rate_gbps") == {"n1 mlx5_1": 101} | spread(100, 200, 201)
 
 
-def test_idle_cards_on_several_nodes_against_the_working_ones(views):
+def test_idle_gpus_on_several_nodes_against_the_working_ones(views):
     evidence = OF_JOB["evidence"] | {"gpus": ["n1 GPU 0", "n2 GPU 2"]}
     alert = firing("a", "job_idle_gpus", node=None, job_id="7", evidence=evidence)
     assert lines(views, alert, "util_pct").keys() == {*evidence["gpus"], LOWEST, MEDIAN, HIGHEST}

@@ -51,7 +51,7 @@ def test_a_node_that_began_within_the_range_is_not_taken_for_expiry(views):
 
 
 def test_too_many_rows_give_way_unless_the_filter_leaves_fewer(views, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_ROWS", 400)  # Each of n1's two cards has 300.
+    monkeypatch.setattr(planning, "MAX_ROWS", 400)  # Each of n1's two GPUs has 300.
     plan = ask(views, on="n1").plan
     assert (plan.resolution, plan.fallback) == (MINUTES, "too many")
     assert ask(views, on="n1", device="1").plan.resolution == RAW

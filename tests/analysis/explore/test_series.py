@@ -50,7 +50,7 @@ def test_a_count_has_no_change_against_a_period_that_was_sampled_for_less_time(v
 
 
 def test_of_too_many_series_the_extremes_are_drawn_and_the_rest_form_a_band(views):
-    # Means: n1's cards 10.3 and 30, n2's 50, n5's 40. The first has the spike.
+    # Means: n1's GPUs 10.3 and 30, n2's 50, n5's 40. The first has the spike.
     asked = {"on": "n[1-2],n5", "by": "device", "series": 2}
     assert points(ask(views, rank="lowest", **asked)).keys() == {"n1 GPU 0", "n1 GPU 1"}
     assert points(ask(views, **asked)).keys() == {"n2 GPU 0", "n1 GPU 0"}

@@ -23,7 +23,7 @@ EACH_TIER = pytest.mark.parametrize("until_s", [300, HOUR_S, 2 * DAY_S])
 @EACH_TIER
 def test_a_mean_weighs_by_time_and_a_spike_stays_visible(views, until_s):
     answer = ask(views, 0, until_s, on="n[1-2]")
-    # Three cards for 300 s each, though one has only five readings.
+    # Three GPUs for 300 s each, though one has only five readings.
     assert answer.series.summaries[0]["mean"] == pytest.approx((10 * 299 + 100 + 30 * 300 + 50 * 300) / 900)
     peaks = points(answer, "peak")["all"]
     assert [second for second, peak in peaks.items() if peak == 100] == [
@@ -32,7 +32,7 @@ def test_a_mean_weighs_by_time_and_a_spike_stays_visible(views, until_s):
 
 
 @EACH_TIER
-def test_a_total_counts_a_card_once_through_a_handover_and_a_slow_node_in_every_step(views, until_s):
+def test_a_total_counts_a_gpu_once_through_a_handover_and_a_slow_node_in_every_step(views, until_s):
     answer = ask(views, 0, until_s, metric="gpu.power_w", stat="total", on="n1,n2")
     assert set(points(answer)["all"].values()) == {100 + 200 + 300}
 
@@ -42,7 +42,7 @@ def test_jobs_that_take_turns_do_not_add_up(views):
     assert points(answer)["all"] == pytest.approx(dict.fromkeys(range(0, 300, 60), 4))
 
 
-def test_a_users_total_counts_a_card_for_their_share_and_a_jobs_does_not_ramp(views):
+def test_a_users_total_counts_a_gpu_for_their_share_and_a_jobs_does_not_ramp(views):
     asked = {"metric": "gpu.power_w", "stat": "total", "on": "n1"}
     assert points(ask(views, 0, HOUR_S, by="user", **asked)) == {
         "ann": {0: 100, 60: 100, 120: 50},

@@ -46,7 +46,7 @@ EXPECTED = {
     "avg_gpu_sm_active": (80 + 20) / 2,
     "avg_gpu_tensor_active": (40 + 10) / 2,
     "gpu_mem_hwm": 62,
-    "gpu_energy": (600 * 210 + 2 * 600 * 60) / 3.6e6,  # And each card's first reading stands for its tick.
+    "gpu_energy": (600 * 210 + 2 * 600 * 60) / 3.6e6,  # And each GPU's first reading stands for its tick.
     "gpu_held_back": 100 / 6,
     "gpu_imbalance": (90 - 30) / 90,
 }

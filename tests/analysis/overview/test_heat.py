@@ -18,7 +18,7 @@ def heats(store, now_s):
 def test_each_device_has_its_recent_mean_or_its_new_errors(store):
     def tick(second):
         power = {"power_mw": 350_000, "power_limit_mw": 700_000}
-        cards = [
+        gpus = [
             {"uuid": "a", "device": "10", "util_pct": 100 if second < 1100 else second % 20} | power,
             {"uuid": "b", "device": "2"},
         ]
@@ -26,7 +26,7 @@ def test_each_device_has_its_recent_mean_or_its_new_errors(store):
         errors = {"symbol_errors": 500 + 40 * (second > 100) + 3 * (second > 1000)}
         ethernet = {"kind": "netdev", "device": "eth0", "port": None, "medium": "ethernet"}
         cpu = {"cores": 8, "busy_us": second * 2 * 10**6}
-        return sample(second, cpu=cpu, gpu=cards, nic=[port | errors, ethernet], tick_ms=10_000)
+        return sample(second, cpu=cpu, gpu=gpus, nic=[port | errors, ethernet], tick_ms=10_000)
 
     ingest(store, *map(tick, range(0, 1201, 10)), sample(900, "silent", gpu={"util_pct": 9}))
     found = heats(store, 1205)

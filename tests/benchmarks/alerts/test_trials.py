@@ -12,9 +12,9 @@ def test_kinds_take_turns_after_the_healthy_cluster():
 def test_a_rule_that_sees_the_fault_in_the_samples_scores_within_a_tick():
     def replay(ticks):
         for at_us, samples in ticks:
-            for node, card in ((sample.node, card) for sample in samples for card in sample.gpu):
-                if card.pcie_width < 16:
-                    yield at_us, published(0, "pcie_narrow", node=node, device=card.device)[1]
+            for node, gpu in ((sample.node, gpu) for sample in samples for gpu in sample.gpu):
+                if gpu.pcie_width < 16:
+                    yield at_us, published(0, "pcie_narrow", node=node, device=gpu.device)[1]
 
     outcome = attempt(replay, Trial("pcie_narrow", 1, tick_s=10))
     assert outcome.label == faulty("pcie_narrow", 1).label

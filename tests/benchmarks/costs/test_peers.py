@@ -58,5 +58,5 @@ def test_the_day_has_every_sample_and_agrees_with_the_peer(tmp_path):
 
     with rackpulse.connect(tmp_path / OUR_FOLDER) as connection:
         for view in ("gpu_1m", "gpu_1h"):
-            by_card = connection.sql(f"SELECT sum(samples) FROM {view} GROUP BY node, uuid").fetchall()
-            assert by_card == [(2 * 3600,)] * 5 * 8
+            by_gpu = connection.sql(f"SELECT sum(samples) FROM {view} GROUP BY node, uuid").fetchall()
+            assert by_gpu == [(2 * 3600,)] * 5 * 8

@@ -5,13 +5,13 @@ from rackpulse.model import decode_sample
 from tests.support.samples import packed
 
 
-def test_each_racks_copy_of_a_sample_has_its_own_node_cards_and_jobs():
+def test_each_racks_copy_of_a_sample_has_its_own_node_gpus_and_jobs():
     sample = next(one for one in next(workload.ticks(1_800_000_000, nodes=16)) if one.job_usage)
     names, payloads = zip(*workload.in_racks(*packed(sample), 3), strict=True)
     copies = list(map(decode_sample, payloads))
     assert all((one.cpu, one.nic) == (sample.cpu, sample.nic) for one in copies)
     assert [one.node for one in copies] == list(names)
-    assert len({card.uuid for one in copies for card in one.gpu}) == 3 * 8
+    assert len({gpu.uuid for one in copies for gpu in one.gpu}) == 3 * 8
     assert len({(one.node, one.job_usage[0].job_id) for one in copies}) == 3
     assert len({one.gpu[0].job_id for one in copies}) == 3
 

@@ -8,14 +8,14 @@ from rackpulse.analysis.recent import LiveRows
 from rackpulse.cli.top.screen import Screen
 from tests.support.samples import at, sample
 
-CARD = {"util_pct": 100, "mem_used_bytes": 30 * 2**30, "mem_total_bytes": 80 * 2**30, "temp_c": 61}
-CARD |= {"power_mw": 631_950, "power_limit_mw": 700_000, "held_back_bits": 0, "state": "ok"}
+GPU = {"util_pct": 100, "mem_used_bytes": 30 * 2**30, "mem_total_bytes": 80 * 2**30, "temp_c": 61}
+GPU |= {"power_mw": 631_950, "power_limit_mw": 700_000, "held_back_bits": 0, "state": "ok"}
 NETDEVS = ["eth0", "eth1", *(f"rdma{number}" for number in range(16))]
 
 
 def big_node(second, **envelope):
-    cards = [CARD | {"uuid": f"GPU-{n}", "device": str(n)} for n in range(8)]
-    cards[3]["held_back_bits"] = 0x88
+    gpus = [GPU | {"uuid": f"GPU-{n}", "device": str(n)} for n in range(8)]
+    gpus[3]["held_back_bits"] = 0x88
     ports = [
         {
             "device": f"mlx5_{17 - n}",
@@ -26,7 +26,7 @@ def big_node(second, **envelope):
         | {"tx_bytes": second * 17_982_040_000, "rx_bytes": second * 10**9}
         for n, netdev in sorted(enumerate(NETDEVS), key=lambda pair: pair[1])
     ]
-    return sample(second, cpu={"cores": 96}, gpu=cards, nic=ports, **envelope)
+    return sample(second, cpu={"cores": 96}, gpu=gpus, nic=ports, **envelope)
 
 
 def draw(samples, width=80, height=50, now_s=3, is_ascii=False):
@@ -69,8 +69,8 @@ def test_a_full_screen_keeps_the_most_serious_notes_and_says_what_is_cut(width):
     for second, one in enumerate(samples):
         for number, port in enumerate(one.nic):
             port.link_downed = number * second
-        for card in one.gpu:
-            card.held_back_bits, card.nvlinks_up = 0x6C, 18
+        for gpu in one.gpu:
+            gpu.held_back_bits, gpu.nvlinks_up = 0x6C, 18
         one.gpu[7].ecc_uncorrected, one.gpu[7].nvlinks_up = 4, 4
     whole, frame = draw(samples, width, height=99), draw(samples, width, height=24)
     assert len(frame.splitlines()) == 24 < len(whole.splitlines())

@@ -6,7 +6,7 @@ NOON_US = 1_773_489_600_000_000
 """The time of a report at second 0, in UTC."""
 
 
-def card(number, body):
+def gpu(number, body):
     body = indent(dedent(body).strip("\n"), "    ")
     return (
         f"GPU 00000000:{number + 1}A:00.0\n"
@@ -17,10 +17,10 @@ def card(number, body):
     )
 
 
-def report(*cards, second=0, attached=None):
+def report(*gpus, second=0, attached=None):
     return (
         "\n==============NVSMI LOG==============\n\n"
         f"Timestamp                                 : Sat Mar 14 12:{second // 60:02}:{second % 60:02} 2026\n"
         "Driver Version                            : 535.161.08\n\n"
-        f"Attached GPUs                             : {attached or len(cards)}\n{''.join(cards)}"
+        f"Attached GPUs                             : {attached or len(gpus)}\n{''.join(gpus)}"
     )

@@ -150,7 +150,7 @@ def test_boot_lines_and_titles_name_no_host(tmp_path, other):
     assert by_node(read(tmp_path, f"{other}\n{TIME}{XID}\n")) == {None: [79]}
 
 
-def test_the_faults_of_amd_cards_are_imported_too(tmp_path):
+def test_the_faults_of_amd_gpus_are_imported_too(tmp_path):
     prefix = "2026-03-14T13:00:06,780000+01:00 amdgpu 0000:68:00.0: amdgpu: "
     lines = ["[gfxhub0] page fault (src_id:0)", " Process python3 pid 77 thread t", "GPU reset begin!"]
     events = read(tmp_path, "".join(f"{prefix}{line}\n" for line in lines)).events

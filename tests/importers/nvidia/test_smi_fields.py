@@ -1,4 +1,4 @@
-"""Each field gives its metric. The values of real cards are those listed with the captures."""
+"""Each field gives its metric. The values of real GPUs are those listed with the captures."""
 
 import pytest
 from msgspec.structs import asdict
@@ -12,7 +12,7 @@ def reading(tmp_path, cells):
 
 
 @pytest.mark.parametrize(
-    ("card", "idle", "loaded"),
+    ("gpu", "idle", "loaded"),
     [
         (
             "h100-80gb-hbm3__590.48.01",
@@ -35,8 +35,8 @@ def reading(tmp_path, cells):
         ),
     ],
 )
-def test_every_field_of_a_real_card(tmp_path, card, idle, loaded):
-    lines = real(f"captures/linux-x86_64__nvidia-{card}.txt").read_text().splitlines(keepends=True)
+def test_every_field_of_a_real_gpu(tmp_path, gpu, idle, loaded):
+    lines = real(f"captures/linux-x86_64__nvidia-{gpu}.txt").read_text().splitlines(keepends=True)
     starts = [number for number, line in enumerate(lines) if line.startswith("timestamp, driver_version")]
     found = readings(read(tmp_path, "".join(lines[start] + lines[start + 1] for start in starts)))
     for one, right in zip(found, (idle, loaded), strict=True):

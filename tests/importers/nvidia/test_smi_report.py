@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.importers.logs import read, readings, refused
-from tests.importers.nvidia.reports import NOON_US, card, report
+from tests.importers.nvidia.reports import NOON_US, gpu, report
 
 
 def replaying(number, replays):
-    return card(number, f"PCI\n    Replays Since Reset : {replays}\nClocks\n    SM : 1980 MHz")
+    return gpu(number, f"PCI\n    Replays Since Reset : {replays}\nClocks\n    SM : 1980 MHz")
 
 
 FIRST = report(replaying(0, 10), replaying(1, 67))
@@ -65,7 +65,7 @@ def test_times_are_in_the_given_zone(tmp_path):
     assert one.monotonic_us == NOON_US - 3600 * 10**6
 
 
-def test_a_report_of_some_cards_does_not_number_them(tmp_path):
+def test_a_report_of_some_gpus_does_not_number_them(tmp_path):
     alone = report(replaying(1, 118), second=5, attached=2)
     assert [one.device for one in readings(read(tmp_path, alone))] == ["0000:2a:00"]
     assert figures(read(tmp_path, FIRST + alone)) == [*RIGHT[:2], RIGHT[3]]

@@ -19,27 +19,25 @@ def assert_has(reading, right):
     assert {name: getattr(reading, name) for name in right} == right
 
 
-def test_eight_cards_under_the_power_brake(tmp_path):
-    cards = readings(read(tmp_path, capture(BRAKED)))
-    assert [one.pcie_replays for one in cards] == [67, 63, 52, 43, 49, 53, 82, 67]
-    assert {(one.held_back_bits, one.sm_clock_mhz, one.sm_clock_top_mhz) for one in cards} == {
+def test_eight_gpus_under_the_power_brake(tmp_path):
+    gpus = readings(read(tmp_path, capture(BRAKED)))
+    assert [one.pcie_replays for one in gpus] == [67, 63, 52, 43, 49, 53, 82, 67]
+    assert {(one.held_back_bits, one.sm_clock_mhz, one.sm_clock_top_mhz) for one in gpus} == {
         (0x88, 86, 1980)
     }
-    assert all(29 <= one.temp_c <= 32 for one in cards)
+    assert all(29 <= one.temp_c <= 32 for one in gpus)
 
 
-def test_two_cards_at_their_power_cap(tmp_path):
-    cards = readings(read(tmp_path, capture(CAPPED)))
-    assert [one.device for one in cards] == list("01234567")  # Their minor numbers start 3, 2, 1, 0.
-    assert [one.processes for one in cards] == [0, 1, 0, 0, 1, 0, 0, 0]
-    assert_has(
-        cards[1], {"util_pct": 97, "power_mw": 445_380, "power_limit_mw": 450_000, "held_back_bits": 4}
-    )
-    assert_has(cards[4], {"util_pct": 100, "power_mw": 446_360, "temp_c": 76, "temp_margin_c": 8})
-    assert {(one.ecc_uncorrected, one.mem_temp_c) for one in cards} == {(None, None)}
+def test_two_gpus_at_their_power_cap(tmp_path):
+    gpus = readings(read(tmp_path, capture(CAPPED)))
+    assert [one.device for one in gpus] == list("01234567")  # Their minor numbers start 3, 2, 1, 0.
+    assert [one.processes for one in gpus] == [0, 1, 0, 0, 1, 0, 0, 0]
+    assert_has(gpus[1], {"util_pct": 97, "power_mw": 445_380, "power_limit_mw": 450_000, "held_back_bits": 4})
+    assert_has(gpus[4], {"util_pct": 100, "power_mw": 446_360, "temp_c": 76, "temp_margin_c": 8})
+    assert {(one.ecc_uncorrected, one.mem_temp_c) for one in gpus} == {(None, None)}
 
 
-def test_every_field_of_a_card_with_a_pending_remap(tmp_path):
+def test_every_field_of_a_gpu_with_a_pending_remap(tmp_path):
     [one] = readings(read(tmp_path, capture(REMAPPING)))
     assert {name: getattr(one, name) for name in one.__struct_fields__ if getattr(one, name) is not None} == {
         "monotonic_us": 1_727_260_824_000_000,
@@ -78,7 +76,7 @@ def test_every_field_of_a_card_with_a_pending_remap(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("card", "idle", "loaded"),
+    ("gpu", "idle", "loaded"),
     [
         (
             "h100-80gb-hbm3__590.48.01",
@@ -104,8 +102,8 @@ def test_every_field_of_a_card_with_a_pending_remap(tmp_path):
         ),
     ],
 )
-def test_newer_drivers(tmp_path, card, idle, loaded):
-    text = real(f"captures/linux-x86_64__nvidia-{card}.txt").read_text()
+def test_newer_drivers(tmp_path, gpu, idle, loaded):
+    text = real(f"captures/linux-x86_64__nvidia-{gpu}.txt").read_text()
     contents = read(tmp_path, "".join(re.findall(r"(?s)=+NVSMI LOG.*?\n(?=#)", text)))
     assert contents.notes == ["Times were read in UTC."]
     for one, right in zip(readings(contents), (idle, loaded), strict=True):

@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import asdict
 
 from tests.importers.logs import read, readings
-from tests.importers.nvidia.reports import card, report
+from tests.importers.nvidia.reports import gpu, report
 
 
 def measured(tmp_path, body):
-    [one] = readings(read(tmp_path, report(card(0, body))))
+    [one] = readings(read(tmp_path, report(gpu(0, body))))
     left_out = ("monotonic_us", "uuid", "device")
     return {name: value for name, value in asdict(one).items() if value is not None and name not in left_out}
 
@@ -89,9 +89,9 @@ def test_lines_give_their_metrics_and_no_others(tmp_path, body, right):
 
 
 @pytest.mark.parametrize("error", ["GPU is lost", "Unknown Error"])
-def test_a_lost_card_has_only_its_state(tmp_path, error):
+def test_a_lost_gpu_has_only_its_state(tmp_path, error):
     assert measured(tmp_path, section("Clocks", SM=error, Memory="405 MHz")) == {"state": "lost"}
 
 
-def test_a_busy_card_without_processes_has_some_out_of_sight(tmp_path):
+def test_a_busy_gpu_without_processes_has_some_out_of_sight(tmp_path):
     assert measured(tmp_path, section("Utilization", Gpu="97 %")) == {"state": "ok", "util_pct": 97}

@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`, and the cards and MIG instances that nvidia-smi's files name."""
+"""`nvidia-smi -q -x`, and the GPUs and MIG instances that nvidia-smi's files name."""
 
 import re
 
@@ -13,7 +13,7 @@ from tests.support.samples import ingest, query, sample
 
 
 def document(*bodies, second=0):
-    cards = "".join(
+    gpus = "".join(
         f'<gpu id="00000000:{n + 1}A:00.0">\n<product_name>H100</product_name>\n<uuid>GPU-{n}</uuid>\n'
         f"{body}\n</gpu>\n"
         for n, body in enumerate(bodies)
@@ -21,7 +21,7 @@ def document(*bodies, second=0):
     return (
         '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">\n<nvidia_smi_log>\n'
         f"<timestamp>Sat Mar 14 12:00:{second:02} 2026</timestamp>\n"
-        f"<attached_gpus>{len(bodies)}</attached_gpus>\n{cards}</nvidia_smi_log>\n"
+        f"<attached_gpus>{len(bodies)}</attached_gpus>\n{gpus}</nvidia_smi_log>\n"
     )
 
 
@@ -158,8 +158,8 @@ CAPTURED = {
 def test_the_captures_give_the_values_listed_with_them(tmp_path, name):
     model, values = CAPTURED[name]
     contents = read(tmp_path, real(f"xml/{name}.xml").read_bytes())
-    [one], [card] = readings(contents), contents.gpu_logs[0].inventory
-    assert (card.name, {name: getattr(one, name) for name in values}) == (model, values)
+    [one], [gpu] = readings(contents), contents.gpu_logs[0].inventory
+    assert (gpu.name, {name: getattr(one, name) for name in values}) == (model, values)
     assert not any("not understood" in note for note in contents.notes)
 
 
@@ -202,7 +202,7 @@ def test_models_join_those_of_earlier_imports_but_leave_an_agents_inventory_alon
 
 
 @pytest.mark.parametrize(("model", "lanes"), [("NVIDIA GH200 480GB", None), ("NVIDIA H100", 1)])
-def test_the_link_of_a_card_on_nvlink_c2c_is_no_reading(tmp_path, model, lanes):
+def test_the_link_of_a_gpu_on_nvlink_c2c_is_no_reading(tmp_path, model, lanes):
     as_xml = document(nested("pci/pci_gpu_link_info/link_widths", current_link_width="1x"))
     for content in as_xml.replace("H100", model), log_of("name, pcie.link.width.current", [(0, model, 1)]):
         assert [one.pcie_width for one in readings(read(tmp_path, content))] == [lanes]

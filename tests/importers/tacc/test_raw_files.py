@@ -305,8 +305,8 @@ def test_what_an_agent_measured_or_another_log_gave_is_not_counted_again(store):
     content = header("!nvidia_gpu memtotal,U=B utilization") + "".join(
         at(t, "nvidia_gpu 0 9 50") for t in range(0, 1800, 300)
     )
-    cards = log_of("index, power.draw", [(0, 0, 70)]).replace("14 12:00:06.780", "01 12:05:00.100")
-    assert store_logs(store, content, cards, node="c1") == [(5, 1), (1, 0)]
+    gpus = log_of("index, power.draw", [(0, 0, 70)]).replace("14 12:00:06.780", "01 12:05:00.100")
+    assert store_logs(store, content, gpus, node="c1") == [(5, 1), (1, 0)]
     assert query(store, "select interval_s from cpu where origin = 'imported' order by ts") == [
         (None,),
         (300,),

@@ -5,7 +5,7 @@ import pytest
 from rackpulse.model.gpus.amdgpu_faults import AMDGPU_FAULTS
 from rackpulse.model.gpus.amdgpu_lines import AmdgpuLog
 
-CARD = "amdgpu 0000:68:00.0: amdgpu: "
+GPU = "amdgpu 0000:68:00.0: amdgpu: "
 ERRORS = "{1}socket: 0, die: 2, 3 new %s hardware errors detected in %s block"
 LINES = {
     "[gfxhub0] no-retry page fault (src_id:0 ring:40 vmid:3 pasid:32770)": "page_fault",
@@ -37,8 +37,8 @@ def faults(*lines):
     return [fault for line in lines if (fault := log.find_fault(line))]
 
 
-def test_every_kind_is_found_with_its_card():
-    found = faults(*(f"3,6,9,-;{CARD}{line}" for line in LINES))
+def test_every_kind_is_found_with_its_gpu():
+    found = faults(*(f"3,6,9,-;{GPU}{line}" for line in LINES))
     assert [one.kind for one in found] == [f"amdgpu_{kind}" for kind in LINES.values()]
     assert {one.kind for one in found} == set(AMDGPU_FAULTS)
     assert {one.pci for one in found} == {"0000:68:00"}
@@ -47,10 +47,10 @@ def test_every_kind_is_found_with_its_card():
 @pytest.mark.parametrize(
     "line",
     [
-        f"{CARD}socket: 0, die: 2, 3 uncorrectable hardware errors detected in total in umc block",
-        f"{CARD}0 uncorrectable hardware errors detected in umc block",
-        f"{CARD}WARN: GPU is throttled, expect performance decrease. PPT.",
-        f"{CARD}ring sdma0 uses VM inv eng 12 on hub 0",
+        f"{GPU}socket: 0, die: 2, 3 uncorrectable hardware errors detected in total in umc block",
+        f"{GPU}0 uncorrectable hardware errors detected in umc block",
+        f"{GPU}WARN: GPU is throttled, expect performance decrease. PPT.",
+        f"{GPU}ring sdma0 uses VM inv eng 12 on hub 0",
         "radeon 0000:01:00.0: GPU reset begin!",
     ],
 )
@@ -58,7 +58,7 @@ def test_these_are_no_faults(line):
     assert faults(line) == []
 
 
-def test_an_old_kernel_names_no_card():
+def test_an_old_kernel_names_no_gpu():
     [hang] = faults("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring gfx timeout, signaled seq=1")
     assert (hang.kind, hang.device) == ("amdgpu_hang", None)
 
@@ -67,12 +67,12 @@ def test_an_old_kernel_names_no_card():
     ("rest", "process"),
     [
         ([", for process python3 pid 77 thread t pid 78)"], ("python3", 77)),
-        ([")", " SUBSYSTEM=pci", f"{CARD} in process python3 pid 77 thread t pid 78)"], ("python3", 77)),
-        ([")", f"{CARD} Process python3 pid 77 thread t pid 78"], ("python3", 77)),
+        ([")", " SUBSYSTEM=pci", f"{GPU} in process python3 pid 77 thread t pid 78)"], ("python3", 77)),
+        ([")", f"{GPU} Process python3 pid 77 thread t pid 78"], ("python3", 77)),
         ([")", "amdgpu 0000:69:00.0: amdgpu:  Process other pid 5 thread t pid 6"], (None, None)),
         ([", for process  pid 0 thread  pid 0)"], (None, None)),
     ],
 )
 def test_a_page_fault_names_its_process_on_its_line_or_the_next(rest, process):
-    [fault] = faults(f"{CARD}[gfxhub0] retry page fault (src_id:0 pasid:1{rest[0]}", *rest[1:])
+    [fault] = faults(f"{GPU}[gfxhub0] retry page fault (src_id:0 pasid:1{rest[0]}", *rest[1:])
     assert (fault.process, fault.pid) == process

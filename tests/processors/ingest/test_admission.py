@@ -33,14 +33,14 @@ def test_a_node_with_a_new_spool_is_no_duplicate(store):
     assert (column(store, "node", "nic"), query(store, "from events")) == (["n1"] * 3, [])
 
 
-def cards(second, *numbers):
+def gpus(second, *numbers):
     return sample(second, gpu=[{"uuid": f"GPU-{n}", "device": str(n), "temp_c": 40} for n in numbers])
 
 
 def test_devices_past_the_limit_are_left_out_and_told_once_while_known_ones_go_on(store):
     most = admission.MAX_DEVICES[GPU]
-    ingest(store, cards(0, *range(most - 1)), cards(1, most, most + 1, *range(most - 1)))
-    ingest(store, cards(2, most + 2, most, *range(most - 1)))
+    ingest(store, gpus(0, *range(most - 1)), gpus(1, most, most + 1, *range(most - 1)))
+    ingest(store, gpus(2, most + 2, most, *range(most - 1)))
     assert query(store, "select count(distinct uuid), count(*) filter (device = '0') from gpu") == [(most, 3)]
     assert column(store, "kind", "events") == ["too_many_devices"]
 

@@ -56,10 +56,10 @@ def test_a_log_that_is_read_again_adds_nothing_and_a_new_boot_starts_over(store)
 
 def test_an_inventory_is_stored_when_it_changes_and_the_views_show_the_latest(store):
     def inventory(firmware):
-        card = GpuInventory("GPU-a", "0", numa_node=1, nearest_adapters=["mlx5_0"])
+        gpu = GpuInventory("GPU-a", "0", numa_node=1, nearest_adapters=["mlx5_0"])
         adapter = AdapterInventory("mlx5_0", firmware=firmware)
         return Inventory(
-            kernel="6.8", gpus=[card], adapters=[adapter], links=[Link("0", "adapter", "mlx5_0", "PIX")]
+            kernel="6.8", gpus=[gpu], adapters=[adapter], links=[Link("0", "adapter", "mlx5_0", "PIX")]
         )
 
     ingest(store, *(sample(n, inventory=inventory(firmware)) for n, firmware in enumerate("aabb")))

@@ -89,13 +89,13 @@ def test_a_new_or_restored_spool_counts_from_zero_without_being_taken_for_a_rese
 
 
 def test_baselines_follow_the_uuid_and_not_the_index(store):
-    def cards(*uuids_and_replays):
+    def gpus(*uuids_and_replays):
         return [
             {"uuid": uuid, "device": str(n), "pcie_replays": count}
             for n, (uuid, count) in enumerate(uuids_and_replays)
         ]
 
-    ingest(store, sample(0, gpu=cards(("a", 10), ("b", 500))), sample(1, gpu=cards(("b", 501), ("a", 13))))
+    ingest(store, sample(0, gpu=gpus(("a", 10), ("b", 500))), sample(1, gpu=gpus(("b", 501), ("a", 13))))
     assert query(store, "select uuid, device, pcie_replays from gpu_1m order by 1") == [
         ("a", "1", 3),
         ("b", "0", 1),

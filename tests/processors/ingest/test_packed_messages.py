@@ -67,10 +67,10 @@ def test_a_second_agent_is_told_apart_even_if_only_its_later_samples_overlap(sto
 
 def test_devices_past_the_limit_are_left_out_of_each_tick(store):
     most = admission.MAX_DEVICES[GPU]
-    cards = [
+    gpus = [
         [{"uuid": f"GPU-{n:03}", "pcie_replays": n * second} for n in range(most + 2)] for second in range(3)
     ]
-    ingest(store, *packed(*(sample(second, gpu=some) for second, some in enumerate(cards))))
+    ingest(store, *packed(*(sample(second, gpu=some) for second, some in enumerate(gpus))))
     assert query(store, "select count(*), sum(pcie_replays) from gpu") == [(3 * most, 2 * sum(range(most)))]
 
 

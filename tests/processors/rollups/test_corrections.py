@@ -17,7 +17,7 @@ from tests.support.jobs import rows, summarise, told
 from tests.support.samples import at, ingest
 from tests.support.stored_alerts import firing, store_alerts
 from tests.support.tables import compact_all
-from tests.support.timed_jobs import CARD_W, CORES, NODE_CORES, PACKAGE_W, TimedRun, samples_of
+from tests.support.timed_jobs import CORES, GPU_W, NODE_CORES, PACKAGE_W, TimedRun, samples_of
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ HUNG_FIGURES = {
     "hung_gpu_hours": 530,
     "unused_core_hours": 330 * 2 + 530 * CORES,
     "hung_core_hours": 530 * CORES,
-    "unused_kwh": ((330 * 0.2 + 530) * CARD_W + (330 * 2 + 530 * CORES) * PACKAGE_W / NODE_CORES) / 1000,
+    "unused_kwh": ((330 * 0.2 + 530) * GPU_W + (330 * 2 + 530 * CORES) * PACKAGE_W / NODE_CORES) / 1000,
 }
 """Each times 3,600."""
 ALL_VIEWS = ("jobs", "job_efficiency", "job_efficiency_1h", "efficiency", "efficiency_1h")

@@ -22,19 +22,19 @@ QUERY = "SELECT node, first_seen, last_seen, cores, gpus, rdma_ports FROM nodes 
 EXPECTED = [("gone", at(0), at(0), 8, 1, 0), ("n1", at(0), at(2 * MONTH_S), 64, 2, 1)]
 
 
-def cards(*names):
+def gpus(*names):
     return [{"uuid": name, "util_pct": 1} for name in names]
 
 
 def fill(store):
-    """One node leaves in the first month. The other gains cores, and loses a card and a port."""
+    """One node leaves in the first month. The other gains cores, and loses a GPU and a port."""
     ports = [{"device": name, "tx_bytes": 1} for name in ("mlx5_0", "mlx5_1")]
     ingest(
         store,
-        sample(0, "gone", cpu={"cores": 8}, gpu=cards("g")),
-        sample(0, cpu={"cores": 128}, gpu=cards("a", "b", "c"), nic=ports),
-        sample(MONTH_S, cpu={"cores": 32}, gpu=cards("a", "b", "c"), nic=ports),
-        sample(2 * MONTH_S, cpu={"cores": 64}, gpu=cards("a", "b"), nic=ports[:1]),
+        sample(0, "gone", cpu={"cores": 8}, gpu=gpus("g")),
+        sample(0, cpu={"cores": 128}, gpu=gpus("a", "b", "c"), nic=ports),
+        sample(MONTH_S, cpu={"cores": 32}, gpu=gpus("a", "b", "c"), nic=ports),
+        sample(2 * MONTH_S, cpu={"cores": 64}, gpu=gpus("a", "b"), nic=ports[:1]),
     )
     roll_up_store(store)
 
@@ -55,7 +55,7 @@ def test_the_view_is_the_same_after_each_round_and_goes_on_with_new_samples(stor
     refresh_views_file(store)
     with duckdb.connect(store.views_file, read_only=True) as views:
         assert views.sql(QUERY).fetchall() == EXPECTED
-    ingest(store, sample(3 * MONTH_S, cpu={"cores": 16}, gpu=cards("d")))
+    ingest(store, sample(3 * MONTH_S, cpu={"cores": 16}, gpu=gpus("d")))
     assert query(store, QUERY) == [EXPECTED[0], ("n1", at(0), at(3 * MONTH_S), 16, 1, 0)]
 
 

@@ -14,15 +14,15 @@ pytestmark = pytest.mark.slow
 
 
 def tick(second, node):
-    """From 100 s on the job hangs and n2's card idles. n1 has a bad link at 50 s, and n3 dies at 200 s."""
-    card = {"job_id": "7", "util_pct": 100, "mem_util_pct": 40, "power_mw": 600_000, "temp_c": 60}
+    """From 100 s on the job hangs and n2's GPU idles. n1 has a bad link at 50 s, and n3 dies at 200 s."""
+    gpu = {"job_id": "7", "util_pct": 100, "mem_util_pct": 40, "power_mw": 600_000, "temp_c": 60}
     if second >= 100:
-        card |= {"mem_util_pct": 0, "power_mw": 140_000, "util_pct": 0 if node == "n2" else 100}
+        gpu |= {"mem_util_pct": 0, "power_mw": 140_000, "util_pct": 0 if node == "n2" else 100}
     return sample(
         second,
         node,
         cpu={},
-        gpu=None if node == "n3" else card | {"power_limit_mw": 700_000},
+        gpu=None if node == "n3" else gpu | {"power_limit_mw": 700_000},
         nic={"local_link_integrity_errors": int(node == "n1" and second >= 50)},
         tick_ms=5000,
         sequence=second // 5,
@@ -93,13 +93,13 @@ def test_real_peermem_lines_are_no_incident(store):
     assert incidents(store.folder, "kmsg.2.peermem.log") == []
 
 
-def test_a_clock_that_was_wrong_for_a_moment_is_neither_a_lost_card_nor_an_outage(store):
+def test_a_clock_that_was_wrong_for_a_moment_is_neither_a_lost_gpu_nor_an_outage(store):
     seconds = [*range(0, 30, 5), 100 * 365 * 86_400, *range(20, 200, 5)]
-    cards = [{"uuid": f"GPU-{number}", "device": str(number), "temp_c": 40} for number in range(2)]
+    gpus = [{"uuid": f"GPU-{number}", "device": str(number), "temp_c": 40} for number in range(2)]
     ingest(
         store,
         *(
-            sample(second, gpu=cards, cpu={"cores": 1}, tick_ms=5000, sequence=number, clock_s=5 * number)
+            sample(second, gpu=gpus, cpu={"cores": 1}, tick_ms=5000, sequence=number, clock_s=5 * number)
             for number, second in enumerate(seconds)
         ),
     )

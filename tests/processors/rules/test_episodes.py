@@ -12,7 +12,7 @@ def live(verdicts, episodes=None):
     """Verdicts are by second. Gives each revision by its second."""
     episodes, revisions = episodes or Episodes(), {}
     for second, verdict in verdicts.items():
-        episodes.observe("gpu_thermal", {"card": verdict}, second * 10**6)
+        episodes.observe("gpu_thermal", {"gpu": verdict}, second * 10**6)
         for revision in episodes.take_revisions(second * 10**6, Responses([])):
             revisions[second] = revision.alert
     return revisions

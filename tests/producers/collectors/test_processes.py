@@ -69,8 +69,8 @@ def test_the_busiest_the_largest_and_every_group_on_a_gpu_are_listed(tmp_path):
     process(tmp_path, 51, "a) b (c", pgid=50, ticks=9)
     write(tmp_path, {"etc/passwd": "user01:x:1000:1000::/:/bin/sh\n"})
     holders = [
-        GpuProcessReading(0, f"GPU-{card}", pid, device=str(card), gpu_mem_bytes=size)
-        for card, pid, size in [(10, 51, 100), (2, 51, 20), (0, 999, 5), (1, 5, None)]
+        GpuProcessReading(0, f"GPU-{gpu}", pid, device=str(gpu), gpu_mem_bytes=size)
+        for gpu, pid, size in [(10, 51, 100), (2, 51, 20), (0, 999, 5), (1, 5, None)]
     ]
     source = source_of(tmp_path, holders, is_complete=True)
     assert {one.busy_millicores for one in groups_of(readings_of(source)).values()} == {None}

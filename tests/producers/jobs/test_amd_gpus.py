@@ -1,6 +1,6 @@
-"""Slurm's indexes on a node with AMD's cards."""
+"""Slurm's indexes on a node with AMD's GPUs."""
 
-from tests.support.amd import add_cards, hold
+from tests.support.amd import add_gpus, hold
 from tests.support.trees import write
 
 FREE, UNKNOWN = (None, 0), (None, None)
@@ -12,28 +12,28 @@ def settle(agent):
     return agent.tick(3)
 
 
-def cards(agent):
-    return [(card.job_id, card.reserved) for card in settle(agent).gpu]
+def gpus(agent):
+    return [(gpu.job_id, gpu.reserved) for gpu in settle(agent).gpu]
 
 
-def test_an_index_names_a_card_where_both_orders_agree(tree, start):
-    add_cards(tree.root, minors=(128, 136, 144))
+def test_an_index_names_a_gpu_where_both_orders_agree(tree, start):
+    add_gpus(tree.root, minors=(128, 136, 144))
     tree.job(1, "0", SLURM_JOB_GPUS="2", ROCR_VISIBLE_DEVICES="0")
-    assert cards(start(tree.root, SOURCES)) == [FREE, FREE, ("1", 1)]
+    assert gpus(start(tree.root, SOURCES)) == [FREE, FREE, ("1", 1)]
 
 
 def test_where_render_order_differs_a_process_settles_it(tree, start):
-    add_cards(tree.root, minors=(130, 128, 129))
+    add_gpus(tree.root, minors=(130, 128, 129))
     pid = tree.job(1, "0", SLURM_JOB_GPUS="0")
     tree.job(2, "1", SLURM_JOB_GPUS="1")
     agent = start(tree.root, SOURCES)
-    assert cards(agent) == [UNKNOWN] * 3
+    assert gpus(agent) == [UNKNOWN] * 3
     hold(tree.root, pid, {100: 0, 200: 4096, 300: 0})
-    assert cards(agent) == [FREE, ("1", 1), ("2", 1)]
+    assert gpus(agent) == [FREE, ("1", 1), ("2", 1)]
 
 
 def test_each_partition_is_one_gpu(tree, start):
-    add_cards(tree.root, partitions=2)
+    add_gpus(tree.root, partitions=2)
     hold(tree.root, tree.job(1, "0", SLURM_JOB_GPUS="1,2"), {101: 4096})
     sample = settle(start(tree.root, SOURCES))
     assert [one.job_id for one in sample.mig] == [None, "1", "1", None]
@@ -43,11 +43,11 @@ def test_each_partition_is_one_gpu(tree, start):
 
 def test_with_two_vendors_an_index_waits_for_evidence(tree, nvml, start):
     nvml.set(count=1)
-    add_cards(write(tree.root, {"proc/driver/nvidia/gpus/0000:19:00.0/information": "Device Minor: 0\n"}))
+    add_gpus(write(tree.root, {"proc/driver/nvidia/gpus/0000:19:00.0/information": "Device Minor: 0\n"}))
     pid = tree.job(1, "0", SLURM_JOB_GPUS="0")
     tree.job(2, "1", SLURM_JOB_GPUS="2")
     agent = start(tree.root, SOURCES)
     agent.until(lambda sample: len(sample.gpu) == 3)
-    assert cards(agent) == [UNKNOWN] * 3
+    assert gpus(agent) == [UNKNOWN] * 3
     nvml.set(0, compute=f"{pid} 1024 -1")
-    assert cards(agent) == [("1", 1), FREE, ("2", 1)]
+    assert gpus(agent) == [("1", 1), FREE, ("2", 1)]

@@ -87,7 +87,7 @@ def allocated_gpu(slurm, job_id):
 
 
 def owners(sample):
-    return {card.device: card.job_id for card in sample.gpu if card.reserved}
+    return {gpu.device: gpu.job_id for gpu in sample.gpu if gpu.reserved}
 
 
 def test_gpus_that_are_held_and_never_used(slurm, nvml, start):

@@ -1,4 +1,4 @@
-"""From the stand-in cards and a made-up /sys, through the agent's sampler, to the text of a scrape."""
+"""From the stand-in GPUs and a made-up /sys, through the agent's sampler, to the text of a scrape."""
 
 import re
 import time
@@ -45,7 +45,7 @@ def offer_everything(nvml):
     nvml.set(0, field91=1, link0="switch", field161_0=11, field162_0=12, field138_0=0, field139_0=0)
 
 
-def test_a_cards_values_are_in_dcgms_units_and_what_it_lacks_is_left_out(nvml, start):
+def test_a_gpus_values_are_in_dcgms_units_and_what_it_lacks_is_left_out(nvml, start):
     offer_everything(nvml)
     scrape = start().scrape_until(lambda one: one.select("PROF_SM_ACTIVE") and one.select("DEV_MAX_SM_CLOCK"))
     expected = {
@@ -117,7 +117,7 @@ def test_impossible_values_are_left_out_and_text_is_escaped(nvml, start):
     assert scrape.value("DEV_POWER_USAGE", modelName='H100 "x\\') == 631.95
 
 
-def test_another_vendors_card_has_no_nvidia_device_and_no_xid(nvml, start):
+def test_another_vendors_gpu_has_no_nvidia_device_and_no_xid(nvml, start):
     nvml.set(1, uuid="AMD-1234")
     scrape = start().settled()
     assert scrape.by("device", "DEV_GPU_TEMP") == {"nvidia0": 59, None: 59}
@@ -138,7 +138,7 @@ def test_nvlink_traffic_is_a_rate_that_a_restarted_counter_does_not_spoil(nvml, 
     assert node.scrape().select("DEV_NVLINK_BANDWIDTH_TOTAL") == []
 
 
-def test_a_lost_card_has_a_state_and_no_readings(nvml, start):
+def test_a_lost_gpu_has_a_state_and_no_readings(nvml, start):
     nvml.set(count=3)
     nvml.set(2, all="error 15")
     node = start()
@@ -176,12 +176,12 @@ def test_an_xid_counts_once_for_both_witnesses_and_the_logs_history_not_at_all(n
     assert (at_s, scrape.value("DEV_XID_ERRORS", gpu="1")) == (node.events[-1].ts_us / 1e6, 0)
 
 
-def test_without_a_witness_no_card_is_called_free_of_xids(nvml, start):
+def test_without_a_witness_no_gpu_is_called_free_of_xids(nvml, start):
     nvml.set(0, events="error 3")
     assert start().settled().select("DEV_XID_ERRORS") == []
 
 
-def test_a_job_is_named_on_its_card_and_its_user_nowhere(start, root):
+def test_a_job_is_named_on_its_gpu_and_its_user_nowhere(start, root):
     Tree(root).job(4711, "0", SLURM_JOB_GPUS="1")
     scrape = start().scrape_until(lambda one: "hpc_job" in one.text)
     assert scrape.by("gpu", "DEV_GPU_UTIL", hpc_job="4711") == {"1": 100}
@@ -196,12 +196,12 @@ def test_a_job_outlasts_a_missed_read_but_not_its_end(start, root):
     node.scrape_until(lambda one: "hpc_job" in one.text)
     last = node.samples[-1]
     for reserved, job_id in [(None, "4711"), (0, None)]:
-        cards = [replace(last.gpu[1], job_id=None, reserved=reserved)]
-        node.exporter.note(replace(last, gpu=cards, job_usage=[]))
+        gpus = [replace(last.gpu[1], job_id=None, reserved=reserved)]
+        node.exporter.note(replace(last, gpu=gpus, job_usage=[]))
         assert node.scrape().by("hpc_job", "DEV_GPU_UTIL", gpu="1") == {job_id: 100}
 
 
-def test_a_split_card_has_memory_for_each_instance_and_power_once(nvml, start):
+def test_a_split_gpu_has_memory_for_each_instance_and_power_once(nvml, start):
     nvml.set(0, mig=1)
     for slot, used_mib in enumerate([9, 100]):
         answers = {"instance": 7 + slot, "name": "H100 MIG 1g.10gb", "uuid": f"MIG-{slot}", "sms": 16}

@@ -98,7 +98,7 @@ def log_file_comes_and_goes(site, chance):
 
 
 def sources_are_excluded(site, chance):
-    """In a long run, for longer than a card or a port may be missing."""
+    """In a long run, for longer than a GPU or a port may be missing."""
     node, sources = made_up_node(site, chance), chance.sample(_EXCLUDABLE, 3)
     site.say(f"  {node.name}: {', '.join(sources)}")
     with node.restart_lock:

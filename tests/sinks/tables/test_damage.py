@@ -23,7 +23,7 @@ from tests.support.samples import ingest, sample
 from tests.support.sql_sandbox import LIMITS
 from tests.support.tables import SPECS
 
-QUERY = "SELECT (SELECT sum(cores) FROM cpu)::INT AS cores, (SELECT count(*) FROM gpu)::INT AS cards"
+QUERY = "SELECT (SELECT sum(cores) FROM cpu)::INT AS cores, (SELECT count(*) FROM gpu)::INT AS GPUs"
 HARMS = {
     "missing": lambda storage, key: storage.delete(key),
     "cut short": lambda storage, key: storage.put(key, storage.get(key)[:-9]),

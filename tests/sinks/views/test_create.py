@@ -56,15 +56,15 @@ def test_throttle_reasons_are_in_words(store):
 
 
 def test_nodes_count_the_devices_that_still_report(store):
-    cards, ports = (
+    gpus, ports = (
         [{"uuid": "a"}, {"uuid": "b"}],
         [{"port": 1}, {"port": 2}, {"kind": "netdev", "port": None}],
     )
     ingest(
         store,
-        sample(0, cpu={"cores": 8}, gpu=cards, nic=ports),
+        sample(0, cpu={"cores": 8}, gpu=gpus, nic=ports),
         sample(4 * 10**9, cpu={"cores": 1}, sequence=1),  # From a clock that was a century ahead.
-        sample(7200, cpu={"cores": 4}, gpu=cards[:1], nic=ports),
+        sample(7200, cpu={"cores": 4}, gpu=gpus[:1], nic=ports),
         sample(5, "no-cpu", nic={}, origin="simulated"),
         sample(5, "no-receipts", cpu={"cores": 2}, spool_id=""),
         sample(4 * 10**9, "no-receipts", cpu={"cores": 1}, spool_id=""),

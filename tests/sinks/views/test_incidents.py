@@ -10,7 +10,7 @@ from tests.support.samples import at, ingest, sample
 from tests.support.stored_alerts import firing, resolved, store_alerts
 
 HOUR = 3600
-CARDS = [{"uuid": f"GPU-{index}", "device": str(index)} for index in range(4)]
+GPUS = [{"uuid": f"GPU-{index}", "device": str(index)} for index in range(4)]
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def store(store):
         ingest(
             store,
             *(
-                sample(second, node, gpu=CARDS, cpu={}, spool_id="", clock_s=10**6 + second)
+                sample(second, node, gpu=GPUS, cpu={}, spool_id="", clock_s=10**6 + second)
                 for node in ("n1", "n2")
             ),
         )
@@ -144,11 +144,11 @@ def test_a_running_job_holds_its_gpus_past_its_latest_summary(store):
 
 
 def test_the_report_follows_a_gpu_to_another_node(store):
-    card = {"evidence": {"uuid": "GPU-x"}}
+    gpu = {"evidence": {"uuid": "GPU-x"}}
     store_alerts(
         store,
-        fault("a", "gpu_ecc", -10 * HOUR, -9 * HOUR, **card),
-        fault("b", "gpu_remap", 0, 2 * HOUR, node="n2", **card),
+        fault("a", "gpu_ecc", -10 * HOUR, -9 * HOUR, **gpu),
+        fault("b", "gpu_remap", 0, 2 * HOUR, node="n2", **gpu),
         fault("c", "port_down", 5 * HOUR, 8 * HOUR, node="n2"),
     )
     with connect_views(store.folder, VIEWS) as connection:

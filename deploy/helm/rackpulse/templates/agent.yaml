@@ -34,7 +34,7 @@ spec:
       containers:
         - {{- include "rackpulse.container" $it | nindent 10 }}
             - {name: RACKPULSE_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            # It sees all cards without requesting any.
+            # It sees all GPUs without requesting any.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             {{- if $own.privileged }}

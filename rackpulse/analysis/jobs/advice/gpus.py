@@ -75,11 +75,11 @@ def _reserved(job: Row) -> int:
     return max(job["gpus"] or 0, len(job["per_gpu"]))
 
 
-def _data_fits(gpus: list[Row], cards: float) -> bool:
-    """Whether the GPUs' peak memory fits on this many cards. True if either size is unknown."""
+def _data_fits(gpus: list[Row], count: float) -> bool:
+    """Whether the GPUs' peak memory fits on `count` of them. True if either size is unknown."""
     taken_bytes = whole_sum(gpu["mem_peak_bytes"] for gpu in gpus)
     sizes_bytes = [gpu["mem_total_bytes"] for gpu in gpus if gpu["mem_total_bytes"]]
-    return taken_bytes is None or not sizes_bytes or taken_bytes <= cards * min(sizes_bytes)
+    return taken_bytes is None or not sizes_bytes or taken_bytes <= count * min(sizes_bytes)
 
 
 def _options(nodes: int, gpus: int, *, is_even: bool) -> tuple[str, ...]:

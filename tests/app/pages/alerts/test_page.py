@@ -19,9 +19,9 @@ def test_from_the_list_to_a_straggler_its_job_and_its_node(store, served, dashbo
     assert "No alerts in this period" in empty and "No samples yet" in empty and "--backtest" in empty
 
     now_s = round(time.time() - START.timestamp())
-    cards = [{"uuid": f"GPU-{n}", "device": str(n), "power_mw": n * 10**5, "job_id": "7"} for n in range(3)]
+    gpus = [{"uuid": f"GPU-{n}", "device": str(n), "power_mw": n * 10**5, "job_id": "7"} for n in range(3)]
     ticks = (
-        with_jobs(second, usage(second, began=now_s - 200), node=AWKWARD_NAME, tick_s=20, gpu=cards)
+        with_jobs(second, usage(second, began=now_s - 200), node=AWKWARD_NAME, tick_s=20, gpu=gpus)
         for second in range(now_s - 200, now_s, 20)
     )
     summarise(store, *ticks, now_s=now_s)

@@ -26,7 +26,7 @@ def choose_tab(page, name):
 
 def awkward_node(second, line=AWKWARD_NAME):
     """Every text that a node sends is one that a page could mistake for markup."""
-    cards = [
+    gpus = [
         GpuInventory(f"GPU-{n}", str(n), AWKWARD_NAME, nvlink_domain="rack.7", nvlink_domain_state="joined")
         for n in range(2)
     ]
@@ -45,7 +45,7 @@ def awkward_node(second, line=AWKWARD_NAME):
         source=[SourceReading(0, "gpu", "stalled", AWKWARD_NAME)],
         logs=[LogLine(round((START.timestamp() + second) * 1e6), "agent", line)],
         inventory=Inventory(
-            imex_state="up", imex_channels=1, gpus=cards, links=[Link("0", "gpu", "1", "NV4")]
+            imex_state="up", imex_channels=1, gpus=gpus, links=[Link("0", "gpu", "1", "NV4")]
         ),
     )
 

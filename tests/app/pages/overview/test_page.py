@@ -10,33 +10,31 @@ from tests.support.pages import expect_texts, labelled, links_of, markup_of, ski
 from tests.support.samples import START, ingest
 
 
-def ingest_cards(store):
-    """Of four cards, two are fully busy, one does not tell, and one has fallen off the bus."""
+def ingest_gpus(store):
+    """Of four GPUs, two are fully busy, one does not tell, and one has fallen off the bus."""
     names = [{"uuid": f"GPU-{index}", "device": str(index)} for index in range(4)]
-    cards = [name | {"util_pct": pct} for name, pct in zip(names, [100, 100, None], strict=False)]
+    gpus = [name | {"util_pct": pct} for name, pct in zip(names, [100, 100, None], strict=False)]
     inventory = msgspec.convert({"gpus": names}, Inventory)
     last_s = round(time.time() - START.timestamp())
-    ticks = [
-        with_jobs(second, gpu=cards, nic={}, tick_s=10) for second in range(last_s - 180, last_s + 1, 10)
-    ]
+    ticks = [with_jobs(second, gpu=gpus, nic={}, tick_s=10) for second in range(last_s - 180, last_s + 1, 10)]
     ingest(store, msgspec.structs.replace(ticks[0], inventory=inventory), *ticks[1:])
 
 
-def test_a_card_without_a_figure_is_neither_idle_nor_gone(served):
-    ingest_cards(served)
+def test_a_gpu_without_a_figure_is_neither_idle_nor_gone(served):
+    ingest_gpus(served)
     app = visit()
     assert re.search(r"GPUs busy 100(\.0)?% 2 of 2 GPUs; 1 more not measured", text_of(app))
     assert "GPU 1: 100%\nGPU 2: not measured\nGPU 3: not measured" in markup_of(app)
 
 
 def test_a_heat_map_leads_to_the_history_of_the_same_figure(served):
-    ingest_cards(served)
+    ingest_gpus(served)
     links = links_of(visit(metric="port_errors"))
     assert "explore?metric=nic.new_errors&kind=rdma&by=node" in links
 
 
 def test_a_choice_in_a_link_is_taken_by_its_name_and_an_unknown_one_is_announced(served):
-    ingest_cards(served)
+    ingest_gpus(served)
     assert labelled(visit(sort="cores").button_group, "Rank by").value == "cores"
     assert "`of` is not an option here (each, mean, highest, lowest)" in visit(of="max").warning[0].value
 

@@ -114,9 +114,9 @@ def test_pinned_queries_run_again_only_on_refresh_and_survive_a_bug_in_another(s
 
 
 def test_the_list_finds_by_name_or_content_and_says_what_another_tab_has_deleted(served, saved):
-    hot = saved.save("Hot cards", "explore", {"metric": ["gpu.temp_c"]})
+    hot = saved.save("Hot GPUs", "explore", {"metric": ["gpu.temp_c"]})
     saved.save("Queue", "sql", {"q": ["from pending_jobs"]})
-    for words, found in [("PENDING", ["sql"]), ("cards temp", ["explore"]), ("cards pending", [])]:
+    for words, found in [("PENDING", ["sql"]), ("GPUs temp", ["explore"]), ("GPUs pending", [])]:
         assert [one.partition("?")[0] for one in links_of(visit("saved", find=words))] == found
     app = visit("saved")
     saved.delete(hot.id)

@@ -55,4 +55,4 @@ def test_a_suspended_job_neither_hangs_nor_idles():
     job.run(40, **WAITING)
     [over] = job.run(1200, **WAITING, is_suspended=True)
     assert (over.severity, over.evidence["closed"]) == ("warning", "the job is suspended")
-    assert job.run(1200, cards=IDLE, is_suspended=True) + job.run(300) == []
+    assert job.run(1200, gpus=IDLE, is_suspended=True) + job.run(300) == []

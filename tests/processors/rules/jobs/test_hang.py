@@ -70,13 +70,13 @@ def test_ranks_that_spin_before_any_work_are_starting_up():
 
 
 def test_light_work_is_no_hang():
-    assert trained().run(1200, cards=SPINNING | {"mem_util_pct": 20}, ports={"mbps": 0}) == []
-    assert trained().run(1200, cards=SPINNING) == []  # The fabric carries their exchanges.
+    assert trained().run(1200, gpus=SPINNING | {"mem_util_pct": 20}, ports={"mbps": 0}) == []
+    assert trained().run(1200, gpus=SPINNING) == []  # The fabric carries their exchanges.
     assert trained(nodes=1, gpus=1).run(1200, **WAITING) == []
 
 
-def test_a_card_without_a_power_reading_is_never_called_hung():
-    assert trained().run(1200, cards=SPINNING | {"power_w": None}, ports={"mbps": 0}) == []
+def test_a_gpu_without_a_power_reading_is_never_called_hung():
+    assert trained().run(1200, gpus=SPINNING | {"power_w": None}, ports={"mbps": 0}) == []
 
 
 def test_a_node_that_lost_only_its_agent_may_be_writing_the_checkpoint():
@@ -90,11 +90,11 @@ def test_a_lone_node_that_is_busier_than_in_work_is_not_hung():
 
 
 def test_a_trickle_on_the_fabric_does_not_hide_a_hang_for_good():
-    [doubt] = trained().run(1200, cards=SPINNING, ports={"mbps": 60})
+    [doubt] = trained().run(1200, gpus=SPINNING, ports={"mbps": 60})
     assert (doubt.rule, doubt.severity) == ("job_hang", "warning")
 
 
-@pytest.mark.parametrize("blip", [{"cards": SPINNING}, WAITING | {"cards": SPINNING | {"power_w": None}}])
+@pytest.mark.parametrize("blip", [{"gpus": SPINNING}, WAITING | {"gpus": SPINNING | {"power_w": None}}])
 def test_only_work_ends_a_hang(blip):
     job = trained()
     assert [one.state for one in job.run(200, **WAITING) + job.run(60, **blip) + job.run(300, **WAITING)] == [
@@ -130,12 +130,12 @@ def test_a_job_that_worked_before_an_upgrade_is_judged_by_its_limit():
 
 def test_loading_weights_is_not_work_so_the_barrier_after_it_is_a_start_up():
     job = Job()
-    job.run(60, cards=IDLE | {"util_pct": 3, "mem_util_pct": 1}, ports={"mbps": 0})
+    job.run(60, gpus=IDLE | {"util_pct": 3, "mem_util_pct": 1}, ports={"mbps": 0})
     assert job.run(800, **WAITING, odd={"n1 0": IDLE}) == []
 
 
 def test_a_job_that_is_never_half_busy_has_worked_after_five_minutes():
-    job = trained({"cards": {"util_pct": 12, "least_util_pct": 5}})
+    job = trained({"gpus": {"util_pct": 12, "least_util_pct": 5}})
     assert job.run(120, **WAITING)[-1].severity == "critical"
 
 
@@ -144,7 +144,7 @@ def test_ranks_that_poll_beside_a_node_whose_ranks_died_are_not_computing():
     assert (hang.severity, hang.node) == ("critical", "n2")
 
 
-def test_a_hang_ends_when_one_card_works_again():
+def test_a_hang_ends_when_one_gpu_works_again():
     job = trained()
     job.run(120, **WAITING)
     [over] = job.run(600, **WAITING, odd={"n1 0": BUSY | {"nvlink_mbps": 0}})
@@ -152,7 +152,7 @@ def test_a_hang_ends_when_one_card_works_again():
 
 
 def test_a_phase_that_computes_in_the_caches_at_over_half_the_limit_is_no_hang():
-    assert trained(nodes=1).run(1200, cards=SPINNING | {"power_w": 430}, ports={"mbps": 0}) == []
+    assert trained(nodes=1).run(1200, gpus=SPINNING | {"power_w": 430}, ports={"mbps": 0}) == []
 
 
 def test_a_wait_is_not_quiet_until_the_disks_have_been_read():

@@ -29,7 +29,7 @@ HANGS = {
 }
 
 
-def card(busy_pct, power_w, limit_w, memory_pct=0, nvlink_mbps=None):
+def gpu(busy_pct, power_w, limit_w, memory_pct=0, nvlink_mbps=None):
     return {
         "util_pct": busy_pct,
         "least_util_pct": busy_pct,
@@ -43,7 +43,7 @@ def card(busy_pct, power_w, limit_w, memory_pct=0, nvlink_mbps=None):
 def hung(report):
     readings = enumerate(zip(report.busy_pct, report.power_w, strict=True))
     return {
-        "odd": {f"n1 {n}": card(*reading, report.limit_w) for n, reading in readings},
+        "odd": {f"n1 {n}": gpu(*reading, report.limit_w) for n, reading in readings},
         "ports": NO_TRAFFIC,
     }
 
@@ -57,11 +57,11 @@ def severities(alerts):
 def test_a_hang_after_work_is_told_within_a_minute(name, is_light):
     report = HANGS[name]
     work = (
-        card(96, report.power_w[0] * 1.1, report.limit_w, memory_pct=1)
+        gpu(96, report.power_w[0] * 1.1, report.limit_w, memory_pct=1)
         if is_light
-        else card(100, report.limit_w * 0.9, report.limit_w, memory_pct=40)
+        else gpu(100, report.limit_w * 0.9, report.limit_w, memory_pct=40)
     )
-    job = trained({"cards": work, "ports": NO_TRAFFIC}, nodes=1, gpus=len(report.busy_pct))
+    job = trained({"gpus": work, "ports": NO_TRAFFIC}, nodes=1, gpus=len(report.busy_pct))
     assert severities(job.run(40, **hung(report))) == ["warning"]
     assert severities(job.run(80, **hung(report))) == ["critical"]
 
@@ -75,7 +75,7 @@ def test_a_hang_at_the_start_is_a_warning_after_fifteen_minutes(name):
     ]
 
 
-def test_the_one_card_that_spins_among_idle_ones_is_named():
+def test_the_one_gpu_that_spins_among_idle_ones_is_named():
     *_, hang = trained(nodes=1).run(120, **hung(HANGS["NVIDIA/nccl#1550, H100"]))
     assert (hang.node, hang.device) == ("n1", "0")
     assert "1 of its 4 GPUs reads 100% busy at 152 W" in hang.summary
@@ -84,9 +84,9 @@ def test_the_one_card_that_spins_among_idle_ones_is_named():
 @pytest.mark.parametrize("working_w", [None, 17, 45])
 def test_a_gb10_has_no_limit_and_never_shows_memory_activity(working_w):
     """vllm-project/vllm#46097 gives 96% at 15 W, and eugr/spark-vllm-docker#260 about 45 W at work."""
-    job, hang = Job(nodes=2, gpus=1), {"cards": card(96, 15, None), "ports": NO_TRAFFIC}
+    job, hang = Job(nodes=2, gpus=1), {"gpus": gpu(96, 15, None), "ports": NO_TRAFFIC}
     if working_w:
-        assert job.run(1200, cards=card(96, working_w, None), ports={"mbps": 800}) == []
+        assert job.run(1200, gpus=gpu(96, working_w, None), ports={"mbps": 800}) == []
         assert severities(job.run(120, **hang)) == ["warning", "critical"]
     else:
         assert severities(job.run(900, **hang)) == ["warning"]
@@ -96,17 +96,17 @@ def test_a_gb10_has_no_limit_and_never_shows_memory_activity(working_w):
 @pytest.mark.parametrize(
     ("gpus", "reading"),
     [
-        pytest.param(8, card(100, 183, 700, nvlink_mbps=80_000), id="H800 with NVLink busy"),
-        pytest.param(2, card(96, 106, 350, memory_pct=1), id="L40S with a tiny model"),
-        pytest.param(2, card(100, 690, 700), id="kernels that stay in the caches"),
+        pytest.param(8, gpu(100, 183, 700, nvlink_mbps=80_000), id="H800 with NVLink busy"),
+        pytest.param(2, gpu(96, 106, 350, memory_pct=1), id="L40S with a tiny model"),
+        pytest.param(2, gpu(100, 690, 700), id="kernels that stay in the caches"),
     ],
 )
 def test_healthy_look_alikes_raise_no_hang(gpus, reading, follows_heavy_work):
     job = (trained if follows_heavy_work else Job)(nodes=1, gpus=gpus)
-    assert severities(job.run(3600, cards=reading, ports=NO_TRAFFIC)) == []
+    assert severities(job.run(3600, gpus=reading, ports=NO_TRAFFIC)) == []
 
 
 def test_work_that_never_showed_memory_activity_or_traffic_must_lose_power_to_hang():
-    job = trained({"cards": card(90, 106, 350), "ports": NO_TRAFFIC}, nodes=1, gpus=2)
-    assert job.run(1800, cards=card(100, 106, 350), ports=NO_TRAFFIC) == []
-    assert severities(job.run(120, cards=card(100, 60, 350), ports=NO_TRAFFIC)) == ["warning", "critical"]
+    job = trained({"gpus": gpu(90, 106, 350), "ports": NO_TRAFFIC}, nodes=1, gpus=2)
+    assert job.run(1800, gpus=gpu(100, 106, 350), ports=NO_TRAFFIC) == []
+    assert severities(job.run(120, gpus=gpu(100, 60, 350), ports=NO_TRAFFIC)) == ["warning", "critical"]

@@ -9,8 +9,8 @@ from tests.support.samples import at, ingest, sample
 
 def test_a_step_has_means_and_rates_and_only_the_nodes_that_know_their_jobs(store):
     def tick(second):
-        card = {"job_id": "7", "util_pct": 10 * second, "nvlink_tx_bytes": second * 10**9}
-        yield sample(second, "n1", gpu=card, nic={"tx_bytes": second * 10**8, "rx_bytes": 0})
+        gpu = {"job_id": "7", "util_pct": 10 * second, "nvlink_tx_bytes": second * 10**9}
+        yield sample(second, "n1", gpu=gpu, nic={"tx_bytes": second * 10**8, "rx_bytes": 0})
         yield sample(second, "free", gpu={"reserved": 0})
         yield sample(second, "unknown", gpu={"util_pct": 50})
 
@@ -18,7 +18,7 @@ def test_a_step_has_means_and_rates_and_only_the_nodes_that_know_their_jobs(stor
     [step] = read_steps(StoredHistory(store), microseconds(at(0)), microseconds(at(60)))
     [job] = step.jobs
     assert (step.end_us, step.nodes) == (microseconds(at(10)), {"n1", "free"})
-    assert [(card.util_pct, card.least_util_pct, card.nvlink_mbps) for card in job.cards] == [(45, 0, 8000)]
+    assert [(gpu.util_pct, gpu.least_util_pct, gpu.nvlink_mbps) for gpu in job.gpus] == [(45, 0, 8000)]
     assert [port.mbps for port in job.ports] == [800]
 
 
@@ -41,4 +41,4 @@ def test_the_placeholder_link_of_a_superchip_is_not_narrow(store, top_generation
     link = {"pcie_width": 1, "pcie_width_top": 16, "pcie_gen_top": top_generation}
     ingest(store, sample(0, gpu={"job_id": "7", **link}))
     [step] = read_steps(StoredHistory(store), microseconds(at(0)), microseconds(at(10)))
-    assert step.jobs[0].cards[0].is_narrow == expected
+    assert step.jobs[0].gpus[0].is_narrow == expected

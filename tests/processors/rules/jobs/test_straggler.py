@@ -4,12 +4,12 @@ from rackpulse.model.readings.gpu import POWER_BRAKE, POWER_CAP, TOO_HOT
 from tests.support.job_steps import WAITING, Job, trained
 from tests.support.samples import at
 
-SLOWED = {"cards": {"nvlink_mbps": 160_000}, "ports": {"mbps": 80_000}}
+SLOWED = {"gpus": {"nvlink_mbps": 160_000}, "ports": {"mbps": 80_000}}
 """By a fifth."""
 HOT = {"n2 1": {"clock_mhz": 1500, "held_back_bits": TOO_HOT, "temp_c": 88}}
 
 
-def test_a_hot_card_is_named_with_its_cause_its_cost_and_its_start():
+def test_a_hot_gpu_is_named_with_its_cause_its_cost_and_its_start():
     job = trained()
     assert job.run(70, **SLOWED, odd=HOT) == []
     [alert] = job.run(600, **SLOWED, odd=HOT)
@@ -46,7 +46,7 @@ def test_causes(odd, device, cause):
     assert alert.summary.startswith("Job 7 runs 20% slower: n2 ")
 
 
-def test_a_card_that_was_slow_from_the_start_is_named_without_a_cost():
+def test_a_gpu_that_was_slow_from_the_start_is_named_without_a_cost():
     [alert] = Job().run(600, odd=HOT)
     assert (alert.device, alert.evidence["job_slowed_pct"]) == ("1", None)
 
@@ -55,7 +55,7 @@ def test_a_card_that_was_slow_from_the_start_is_named_without_a_cost():
     "healthy",
     [
         {"odd": {"n2 1": {"clock_mhz": 1700, "held_back_bits": POWER_CAP}}},
-        {"cards": {"clock_mhz": 1400, "held_back_bits": POWER_CAP, "power_limit_w": 400, "nvlink_mbps": 1e5}},
+        {"gpus": {"clock_mhz": 1400, "held_back_bits": POWER_CAP, "power_limit_w": 400, "nvlink_mbps": 1e5}},
         {"odd": {"n2": {"clock_mhz": 1410, "top_clock_mhz": 1410}}},
         {"odd": {"n2 mlx5_0": {"errors": 30}}},
         SLOWED,
@@ -88,12 +88,12 @@ def test_a_small_slowdown_shows_through_traffic_that_swings_by_more():
     job, alerts = Job(), []
     for share, odd in [(1, {})] * 15 + [(0.9, {"n2 mlx5_0": {"errors": 30}})] * 8:
         for swing in (0.8, 1.2):
-            alerts += job.run(10, cards={"nvlink_mbps": 200_000 * share * swing}, odd=odd)
+            alerts += job.run(10, gpus={"nvlink_mbps": 200_000 * share * swing}, odd=odd)
     [alert] = alerts
     assert (alert.device, alert.started_at, alert.evidence["job_slowed_pct"]) == ("mlx5_0", at(300), 10)
 
 
-def test_a_stray_link_error_does_not_take_the_blame_from_the_card():
+def test_a_stray_link_error_does_not_take_the_blame_from_the_gpu():
     job, odd = trained(nodes=3), {"n2 1": {"power_w": 720}}
     alerts = job.run(60, **SLOWED, odd=odd)
     for _ in range(10):
@@ -115,11 +115,11 @@ def test_a_link_that_was_always_narrow_is_not_why_the_job_slows():
 
 
 @pytest.mark.parametrize("bits", [0, 1])
-def test_a_card_with_little_to_do_may_lower_its_clock(bits):
+def test_a_gpu_with_little_to_do_may_lower_its_clock(bits):
     assert trained().run(600, odd={"n1 0": {"util_pct": 4, "clock_mhz": 900, "held_back_bits": bits}}) == []
 
 
 @pytest.mark.parametrize(("clock_mhz", "alerts"), [(1980, 1), (1500, 0)])
-def test_a_cap_on_all_cards_makes_no_straggler_of_the_one_that_loses_least_power(clock_mhz, alerts):
+def test_a_cap_on_all_gpus_makes_no_straggler_of_the_one_that_loses_least_power(clock_mhz, alerts):
     slowed = {"nvlink_mbps": 150_000, "power_w": 450, "clock_mhz": clock_mhz}
-    assert len(trained().run(300, cards=slowed, odd={"n1 0": {"power_w": 560}})) == alerts
+    assert len(trained().run(300, gpus=slowed, odd={"n1 0": {"power_w": 560}})) == alerts

@@ -12,7 +12,7 @@ def rule(condition, view="gpu", name="mine", **more):
     return f"[alert_rules.{name}]\n" + "".join(f"{key} = {json.dumps(one)}\n" for key, one in fields.items())
 
 
-def cards(**odd):
+def gpus(**odd):
     return {"gpu": [{"temp_c": 50}, {"uuid": "GPU-b", "device": "1", "job_id": "7", "temp_c": 50} | odd]}
 
 
@@ -20,8 +20,8 @@ def test_a_rule_names_the_device_once_it_has_held_and_shows_the_readings():
     toml = rule(
         "temp_c > 80 AND power_w < 100", duration_s=30, severity="critical", summary="hot", action="Look."
     )
-    hot = cards(temp_c=85, power_mw=70_500)
-    raised = alerts(story({0: hot, 30: cards(), 50: hot, 105: cards()}, until=300), toml)
+    hot = gpus(temp_c=85, power_mw=70_500)
+    raised = alerts(story({0: hot, 30: gpus(), 50: hot, 105: gpus()}, until=300), toml)
     assert episode(raised) == ("mine", "1", "critical", 50, 80, 220)
     assert raised[0].summary == "n1 GPU 1: hot (temp_c = 85, power_w = 70.5)"
     assert (raised[0].action, raised[0].job_id) == ("Look.", "7")
@@ -120,14 +120,14 @@ def test_a_row_that_the_condition_fails_on_is_passed_over(condition):
     ],
 )
 def test_a_rule_that_fails_or_is_slow_is_reported_and_stops_no_other_rule(caplog, condition, cause):
-    samples = story({0: cards(state="Nowhere", remap_failed=1, temp_c=85)}, 10)
+    samples = story({0: gpus(state="Nowhere", remap_failed=1, temp_c=85)}, 10)
     raised = alerts(samples, rule(condition) + rule("temp_c > 80", name="hot"))
     assert [one.rule for one in raised] == ["gpu_remap", "hot"]
     assert "Could not run the rule mine on gpu" in caplog.text and cause in caplog.text
 
 
 def test_null_neither_restarts_the_duration_nor_resolves_until_it_has_lasted_ten_minutes():
-    hot, unread = cards(temp_c=85), cards(temp_c=None)
+    hot, unread = gpus(temp_c=85), gpus(temp_c=None)
     raised = alerts(
         story({0: hot, 10: unread, 15: hot, 105: unread}, 800), rule("temp_c > 80", duration_s=60)
     )
@@ -142,7 +142,7 @@ def test_a_view_that_is_seldom_read_does_not_make_its_alert_flap():
 
 
 def test_removing_a_rule_closes_its_alert():
-    processor, samples = Processor(), story({0: cards(temp_c=85)}, 20)
+    processor, samples = Processor(), story({0: gpus(temp_c=85)}, 20)
     [firing] = processor.take(samples[:2], settings_from(rule("temp_c > 80")))
     [closed] = processor.take(samples[2:])
     assert (closed.id, closed.evidence["closed"]) == (firing.id, "its rule was removed")

@@ -109,7 +109,7 @@ def test_a_restart_after_every_sample_changes_nothing():
     assert told(raised) == [(90, "port_down", "mlx5_0", "critical"), (240, "port_down", "mlx5_0", "resolved")]
 
 
-def test_a_sample_with_one_card_twice_and_an_imported_one_raise_nothing():
+def test_a_sample_with_one_gpu_twice_and_an_imported_one_raise_nothing():
     failed = {"remap_failed": 1}
     assert alerts([tick(0, gpu=[failed, failed]), tick(1, gpu=failed, origin="imported")]) == []
 

@@ -11,23 +11,23 @@ def disks(used_gib, **fields):
     return {"disks": [{"mount": "/", "used_bytes": 1, "free_bytes": 9}, {"mount": "/tmp"} | sizes | fields]}
 
 
-def nvml(state, has_cards=False):
-    return {"sources": {"cpu": "ok", "gpu": state}, "gpu": {} if has_cards else None}
+def nvml(state, has_gpus=False):
+    return {"sources": {"cpu": "ok", "gpu": state}, "gpu": {} if has_gpus else None}
 
 
-WORKING = nvml("ok", has_cards=True)
+WORKING = nvml("ok", has_gpus=True)
 
 
 @pytest.mark.parametrize("state", ["stalled", "failed"])
-def test_nvml_that_does_not_answer_is_one_alert_and_loses_no_card(state):
+def test_nvml_that_does_not_answer_is_one_alert_and_loses_no_gpu(state):
     raised = alerts(story({0: WORKING, 10: nvml(state), 505: WORKING}, until=700))
-    began = 10 if state == "stalled" else 15  # A failure counts once the cards are seen to be gone.
+    began = 10 if state == "stalled" else 15  # A failure counts once the GPUs are seen to be gone.
     assert episode(raised) == ("nvml_stalled", None, "critical", began, began + 30, 500 + 120)
 
 
 LOOK_ALIKES = {
     "no GPUs": {0: nvml("absent")},
-    "one reading fails": {0: WORKING, 10: nvml("failed", has_cards=True)},
+    "one reading fails": {0: WORKING, 10: nvml("failed", has_gpus=True)},
     "NVML is late now and then": {0: lambda second: WORKING if second % 10 else nvml("stalled")},
     "another source stalls": {0: {"sources": {"lustre": "stalled"}}},
     "89% full": {0: disks(89)},

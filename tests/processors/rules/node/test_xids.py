@@ -9,17 +9,17 @@ from tests.conftest import captured
 from tests.support.node_rules import alerts, episode, second_of, story, tick, told
 from tests.support.samples import at
 
-CARDS = [{"uuid": f"GPU-{n}", "device": str(n), "job_id": f"j{n}"} for n in range(4)]
+GPUS = [{"uuid": f"GPU-{n}", "device": str(n), "job_id": f"j{n}"} for n in range(4)]
 
 
-def xid(second, code, card=2, text="pid=77, name=python"):
-    event = find_xid(f"NVRM: Xid (PCI:0000:1{card}:00): {code}, {text}", microseconds(at(second)))
-    return replace(event, device=str(card), uuid=f"GPU-{card}")
+def xid(second, code, gpu=2, text="pid=77, name=python"):
+    event = find_xid(f"NVRM: Xid (PCI:0000:1{gpu}:00): {code}, {text}", microseconds(at(second)))
+    return replace(event, device=str(gpu), uuid=f"GPU-{gpu}")
 
 
 def logged(*events, until=1400):
     """Each event comes with the tick that follows it, and older ones with the first."""
-    samples = story({0: {"gpu": CARDS}}, until, step=10)
+    samples = story({0: {"gpu": GPUS}}, until, step=10)
     for event in events:
         next(one for one in samples if one.ts_us >= event.ts_us).events.append(event)
     return alerts(samples)
@@ -38,7 +38,7 @@ def last_of_each(raised):
         ((13, 31, 39, 68, 105), "xid_application", "info"),
     ],
 )
-def test_each_class_names_its_card_and_job_and_resolves_after_twenty_quiet_minutes(codes, rule, severity):
+def test_each_class_names_its_gpu_and_job_and_resolves_after_twenty_quiet_minutes(codes, rule, severity):
     for code in codes:
         raised = logged(xid(10, code))
         assert episode(raised) == (rule, "2", severity, 10, 10, 1210)
@@ -60,8 +60,8 @@ def test_the_cleanup_after_a_kill_and_other_events_raise_nothing():
     )
 
 
-def test_a_cascade_over_several_cards_is_one_incident_that_names_its_first_cause():
-    raised = logged(xid(1, 79), xid(2, 45), xid(3, 74, card=1), xid(12, 13, card=0), xid(13, 154))
+def test_a_cascade_over_several_gpus_is_one_incident_that_names_its_first_cause():
+    raised = logged(xid(1, 79), xid(2, 45), xid(3, 74, gpu=1), xid(12, 13, gpu=0), xid(13, 154))
     [last] = last_of_each(raised)
     assert {(one.rule, one.device, one.severity) for one in raised} == {("xid", "2", "critical")}
     assert "Xid 79, the GPU has fallen off the bus; then Xid 45, Xid 74, Xid 13 and Xid 154" in last.summary
@@ -150,13 +150,13 @@ def with_xids(phases, *events, until):
     return alerts(samples)
 
 
-def cards(**odd):
-    return {"gpu": [card | {"ecc_uncorrected": 0} | (odd if card["device"] == "2" else {}) for card in CARDS]}
+def gpus(**odd):
+    return {"gpu": [gpu | {"ecc_uncorrected": 0} | (odd if gpu["device"] == "2" else {}) for gpu in GPUS]}
 
 
-def test_all_alerts_of_a_faulty_card_give_its_strongest_remedy_and_another_card_keeps_its_own():
-    phases = {0: cards(), 20: cards(remap_pending=1), 30: cards(remap_pending=1, ecc_uncorrected=1)}
-    raised = last_of_each(with_xids(phases, xid(10, 92), xid(100, 92, card=0), until=200))
+def test_all_alerts_of_a_faulty_gpu_give_its_strongest_remedy_and_another_gpu_keeps_its_own():
+    phases = {0: gpus(), 20: gpus(remap_pending=1), 30: gpus(remap_pending=1, ecc_uncorrected=1)}
+    raised = last_of_each(with_xids(phases, xid(10, 92), xid(100, 92, gpu=0), until=200))
     advice = {(one.device, one.rule): one.action for one in raised}
     assert "Nothing now" in advice.pop(("0", "xid"))
     assert advice.keys() == {("2", "xid"), ("2", "gpu_remap"), ("2", "gpu_ecc")}
@@ -164,8 +164,8 @@ def test_all_alerts_of_a_faulty_card_give_its_strongest_remedy_and_another_card_
     assert action.startswith("Drain the node and reset the GPU")
 
 
-def test_under_mig_xid_63_stands_for_a_pending_remap_until_the_card_may_have_been_reset():
-    mig = cards(mig_instances=7)
+def test_under_mig_xid_63_stands_for_a_pending_remap_until_the_gpu_may_have_been_reset():
+    mig = gpus(mig_instances=7)
     raised = with_xids({0: mig, 3000: None, 3100: mig}, xid(10, 63), until=3300)
     remaps = [one for one in raised if one.rule == "gpu_remap"]
     assert episode(remaps) == ("gpu_remap", "2", "warning", 20, 20, 3100 + 120)
@@ -173,17 +173,17 @@ def test_under_mig_xid_63_stands_for_a_pending_remap_until_the_card_may_have_bee
 
 
 def test_under_mig_xid_64_stands_for_a_failed_remap_which_no_reset_mends():
-    mig = cards(mig_instances=7)
+    mig = gpus(mig_instances=7)
     raised = with_xids({0: mig, 100: None, 200: mig}, xid(10, 64), xid(20, 63), until=2000)
     [alert] = [one for one in raised if one.rule == "gpu_remap"]
     assert (alert.severity, alert.state) == ("critical", "firing") and "replaced" in alert.action
 
 
-def test_borrowed_advice_goes_back_once_the_card_has_had_its_reset():
+def test_borrowed_advice_goes_back_once_the_gpu_has_had_its_reset():
     phases = {
-        0: cards(recovery_action="none"),
-        60: cards(recovery_action="reset"),
-        180: cards(recovery_action="none"),
+        0: gpus(recovery_action="none"),
+        60: gpus(recovery_action="reset"),
+        180: gpus(recovery_action="none"),
     }
     raised = with_xids(phases, *(xid(second, 121) for second in (10, 600, 1200)), until=1300)
     actions = [one.action for one in raised if one.rule == "xid"]
@@ -192,16 +192,16 @@ def test_borrowed_advice_goes_back_once_the_card_has_had_its_reset():
     ]
 
 
-def test_one_cards_remedy_does_not_pass_to_another():
-    lost = {"gpu": [card | {"state": "lost"} if card["device"] in "12" else card for card in CARDS]}
-    raised = with_xids({0: cards(remap_failed=1), 100: lost}, xid(100, 79, card=1), until=200)
+def test_one_gpus_remedy_does_not_pass_to_another():
+    lost = {"gpu": [gpu | {"state": "lost"} if gpu["device"] in "12" else gpu for gpu in GPUS]}
+    raised = with_xids({0: gpus(remap_failed=1), 100: lost}, xid(100, 79, gpu=1), until=200)
     advice = {one.rule: one.action for one in raised}
     assert "replaced" in advice["gpu_remap"] and "reboot" in advice["gpu_lost"] and "reboot" in advice["xid"]
 
 
-def test_an_xid_with_a_stronger_remedy_gives_the_advice_and_on_another_card_is_its_own_incident():
+def test_an_xid_with_a_stronger_remedy_gives_the_advice_and_on_another_gpu_is_its_own_incident():
     raised = last_of_each(
-        logged(xid(10, 92), xid(11, 176), xid(100, 48, card=0), xid(110, 79, card=1), until=200)
+        logged(xid(10, 92), xid(11, 176), xid(100, 48, gpu=0), xid(110, 79, gpu=1), until=200)
     )
     assert [(one.device, one.action.split(";")[0]) for one in raised] == [
         ("2", "Drain the node, then reseat the card and its riser."),

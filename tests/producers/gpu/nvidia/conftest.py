@@ -12,6 +12,6 @@ def root(tmp_path):
 
 @pytest.fixture
 def start(nvml, root):
-    """Starts a node that has the stand-in's cards."""
+    """Starts a node that has the stand-in's GPUs."""
     with ExitStack() as stack:
         yield lambda *arguments, **settings: stack.enter_context(Node(root, *arguments, **settings))

@@ -31,10 +31,10 @@ def start(start):
 
 
 def states(sample):
-    return {card.uuid: card.state for card in sample.gpu}
+    return {gpu.uuid: gpu.state for gpu in sample.gpu}
 
 
-def until_cards(node, expected, health="ok"):
+def until_gpus(node, expected, health="ok"):
     return node.until(lambda sample: states(sample) == expected and node.health.state == health)
 
 
@@ -61,33 +61,33 @@ def driver_lists(root, *buses):
 
 
 @pytest.mark.parametrize("error", [15, 999], ids=["lost", "unknown"])
-def test_a_card_off_the_bus_keeps_its_row_and_has_no_values(nvml, start, error):
+def test_a_gpu_off_the_bus_keeps_its_row_and_has_no_values(nvml, start, error):
     node = start()
     node.settle()
     nvml.set(1, all=f"error {error}")
-    until_cards(node, SECOND_LOST, "failed")
-    first, second = sorted(node.settle().gpu, key=lambda card: card.device)
+    until_gpus(node, SECOND_LOST, "failed")
+    first, second = sorted(node.settle().gpu, key=lambda gpu: gpu.device)
     assert (first.temp_c, second.device, second.temp_c, second.util_pct) == (59, "1", None, None)
     assert "GPU 1: the GPU is lost" in node.health.reason
     assert (len(node.inventory.gpus), node.events) == (2, [])
     nvml.set(1, all=0)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
 
 
-def test_a_card_that_still_has_its_handle_may_be_lost_too(nvml, start):
+def test_a_gpu_that_still_has_its_handle_may_be_lost_too(nvml, start):
     nvml.set(1, **dict.fromkeys(["temp", "power", "sm_clock"], "error 999"))
-    cards = until_cards(start(), SECOND_LOST, "failed").gpu
-    assert {card.uuid: card.util_pct for card in cards} == {"GPU-0": 100, "GPU-1": None}
+    gpus = until_gpus(start(), SECOND_LOST, "failed").gpu
+    assert {gpu.uuid: gpu.util_pct for gpu in gpus} == {"GPU-0": 100, "GPU-1": None}
 
 
-def test_a_card_that_was_lost_before_the_start_is_named_by_its_index(nvml, start):
+def test_a_gpu_that_was_lost_before_the_start_is_named_by_its_index(nvml, start):
     nvml.set(0, all="error 15")
     node = start()
-    until_cards(node, {"GPU-1": "ok"}, "failed")
+    until_gpus(node, {"GPU-1": "ok"}, "failed")
     assert "GPU 0: the GPU is lost" in node.health.reason
 
 
-def test_the_only_card_stays_lost_though_nvml_no_longer_starts(nvml, start):
+def test_the_only_gpu_stays_lost_though_nvml_no_longer_starts(nvml, start):
     nvml.set(count=1)
     node = start()
     node.settle()
@@ -96,15 +96,15 @@ def test_the_only_card_stays_lost_though_nvml_no_longer_starts(nvml, start):
     assert states(node.until(lambda _: "does not start" in node.health.reason)) == {"GPU-0": "lost"}
 
 
-def test_a_card_that_needs_a_reset_keeps_what_it_can_tell(nvml, start):
+def test_a_gpu_that_needs_a_reset_keeps_what_it_can_tell(nvml, start):
     nvml.set(1, power="error 16")
-    card = until_cards(start(), {"GPU-0": "ok", "GPU-1": "reset required"}, "failed").gpu[1]
-    assert (card.power_mw, card.temp_c) == (None, 59)
+    gpu = until_gpus(start(), {"GPU-0": "ok", "GPU-1": "reset required"}, "failed").gpu[1]
+    assert (gpu.power_mw, gpu.temp_c) == (None, 59)
 
 
 def test_a_call_that_never_returns_costs_only_its_own_value(nvml, start):
     def until_values(*expected):
-        node.until(lambda sample: {(card.power_mw, card.temp_c) for card in sample.gpu} == set(expected))
+        node.until(lambda sample: {(gpu.power_mw, gpu.temp_c) for gpu in sample.gpu} == set(expected))
 
     nvml.set(0, power="hang")
     node = start(**SHORT_TIMEOUTS)
@@ -117,30 +117,30 @@ def test_a_call_that_never_returns_costs_only_its_own_value(nvml, start):
 def test_a_slow_call_that_never_returns_costs_only_its_own_value(nvml, start):
     nvml.set(0, compute="hang", remapped="0 4 1 0")
     node = start(**SHORT_TIMEOUTS)
-    sample = node.until(lambda sample: any(card.remap_pending for card in sample.gpu))
-    assert {card.processes for card in sample.gpu} == {None}
+    sample = node.until(lambda sample: any(gpu.remap_pending for gpu in sample.gpu))
+    assert {gpu.processes for gpu in sample.gpu} == {None}
     assert node.health.state == "stalled" and "processes of GPU 0: no answer" in node.health.reason
 
 
-def test_a_card_that_answers_nothing_is_neither_lost_nor_gone(nvml, start):
+def test_a_gpu_that_answers_nothing_is_neither_lost_nor_gone(nvml, start):
     node = start(**SHORT_TIMEOUTS)
     until_listed(node, *BOTH)
     nvml.set(0, all="hang")
-    until_cards(node, {"GPU-1": "ok"}, "stalled")
+    until_gpus(node, {"GPU-1": "ok"}, "stalled")
     assert node.events == []
 
 
-def test_a_card_that_is_slow_at_the_start_has_not_appeared(nvml, start):
+def test_a_gpu_that_is_slow_at_the_start_has_not_appeared(nvml, start):
     nvml.set(1, handle="hang")
     node = start(**SHORT_TIMEOUTS)
-    until_cards(node, {"GPU-0": "ok"}, "stalled")
+    until_gpus(node, {"GPU-0": "ok"}, "stalled")
     nvml.set(1, handle=0)
     until_listed(node, *BOTH)
     assert node.events == []
 
 
-def test_a_card_that_hangs_from_the_start_does_not_hide_the_others(nvml, start, monkeypatch):
-    monkeypatch.setattr(child_backend, "WAIT_FOR_EVERY_CARD_S", 0)
+def test_a_gpu_that_hangs_from_the_start_does_not_hide_the_others(nvml, start, monkeypatch):
+    monkeypatch.setattr(child_backend, "WAIT_FOR_EVERY_GPU_S", 0)
     nvml.set(1, handle="hang")
     node = start(**SHORT_TIMEOUTS)
     until_listed(node, "GPU-0")
@@ -152,7 +152,7 @@ def test_a_start_that_hangs_is_waited_for(nvml, start):
     node = start(**SHORT_TIMEOUTS)
     assert node.until_health("stalled").gpu == []
     nvml.set(init=0)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
 
 
 def test_a_driver_that_starts_after_the_agent_is_found_at_once(nvml, start, root, monkeypatch):
@@ -175,7 +175,7 @@ def test_a_library_that_is_installed_after_the_agent_started(nvml, start, tmp_pa
     node.until_health("absent")
     assert (node.tick().gpu, node.health.reason) == ([], "GPUs: there is no libnvidia-ml.so.1")
     nvml.use_driver("NEW")
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
 
 
 def test_a_reloaded_driver_gets_a_new_process(nvml, start):
@@ -190,11 +190,11 @@ def test_a_reloaded_driver_gets_a_new_process(nvml, start):
     assert not is_running(old)
 
 
-def test_a_card_that_appears(nvml, start, root):
+def test_a_gpu_that_appears(nvml, start, root):
     driver_lists(root, "19", "3b")
     node = start()
     node.settle()
-    nvml.add_card(2)
+    nvml.add_gpu(2)
     nvml.set(count=3)
     driver_lists(root, "19", "3b", "4c")
     until_listed(node, "GPU-0", "GPU-1", "GPU-2")
@@ -207,7 +207,7 @@ def test_a_card_that_appears(nvml, start, root):
 
 def test_a_new_start_that_takes_longer_than_a_tick_is_no_stall(nvml, start, root):
     node = start(**SHORT_TIMEOUTS)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
     nvml.set(init="hang")
     driver_lists(root, "19", "3b")
     node.until(lambda sample: not sample.gpu)
@@ -215,38 +215,38 @@ def test_a_new_start_that_takes_longer_than_a_tick_is_no_stall(nvml, start, root
     assert "does not answer" not in node.health.reason
 
 
-def test_a_card_that_vanishes_and_leaves_its_index_to_another(nvml, start, root):
+def test_a_gpu_that_vanishes_and_leaves_its_index_to_another(nvml, start, root):
     driver_lists(root, "19", "3b")
     node = start()
     node.settle()
     nvml.set(0, all="error 15")
-    until_cards(node, {"GPU-0": "lost", "GPU-1": "ok"}, "failed")
+    until_gpus(node, {"GPU-0": "lost", "GPU-1": "ok"}, "failed")
     nvml.set(count=1)
     nvml.set(0, all=0, uuid="GPU-1", pci="00000000:3B:00.0")
     driver_lists(root, "3b")
     until_listed(node, "GPU-1")
-    assert [(card.uuid, card.device, card.state) for card in node.tick().gpu] == [("GPU-1", "0", "ok")]
+    assert [(gpu.uuid, gpu.device, gpu.state) for gpu in node.tick().gpu] == [("GPU-1", "0", "ok")]
     assert (event_kinds(node), node.health.state) == ([("device_removed", "GPU-0")], "ok")
 
 
 @pytest.mark.parametrize("name", ["gpu1", "GPU-1", "0000:3b:00.0", "00000000:3B:00.0"])
-def test_an_excluded_card_is_left_alone(nvml, start, name):
+def test_an_excluded_gpu_is_left_alone(nvml, start, name):
     nvml.set(1, temp="crash", name="crash", events="crash")
     node = start(exclude_devices=(name,))
     assert states(node.settle()) == {"GPU-0": "ok"}
-    assert ([card.uuid for card in node.inventory.gpus], healths(node)) == (["GPU-0"], {"ok"})
+    assert ([gpu.uuid for gpu in node.inventory.gpus], healths(node)) == (["GPU-0"], {"ok"})
 
 
-def test_a_card_is_excluded_once_it_tells_its_address(nvml, start):
+def test_a_gpu_is_excluded_once_it_tells_its_address(nvml, start):
     nvml.set(1, pci="error 10")
     node = start(exclude_devices=("0000:3b:*",))
     node.settle()
     nvml.set(1, pci="00000000:3B:00.0")
     assert states(node.settle()) == {"GPU-0": "ok"}
-    assert [card.uuid for card in node.inventory.gpus] == ["GPU-0"]
+    assert [gpu.uuid for gpu in node.inventory.gpus] == ["GPU-0"]
 
 
-def test_with_every_card_excluded_the_source_is_absent(start):
+def test_with_every_gpu_excluded_the_source_is_absent(start):
     node = start(exclude_devices=("GPU-*",))
     assert node.until_health("absent").gpu == []
     assert healths(node) == {"absent"}
@@ -262,24 +262,24 @@ def test_a_user_whom_nvml_refuses(nvml, start):
 def test_a_user_whom_some_calls_refuse_gets_the_rest(nvml, start):
     nvml.set(0, used="error 4", compute="error 4")
     node = start()
-    card = node.settle().gpu[0]
-    assert (card.mem_used_bytes, card.processes, card.temp_c, card.state) == (None, None, 59, "ok")
+    gpu = node.settle().gpu[0]
+    assert (gpu.mem_used_bytes, gpu.processes, gpu.temp_c, gpu.state) == (None, None, 59, "ok")
     assert (node.health.state, node.health.fix) == ("denied", "Run the agent as root.")
 
 
-def test_a_card_that_refuses_the_user_does_not_freeze_the_inventory(nvml, start):
+def test_a_gpu_that_refuses_the_user_does_not_freeze_the_inventory(nvml, start):
     nvml.set(1, handle="error 4")
     node = start()
     assert (states(node.settle()), node.health.state) == ({"GPU-0": "ok"}, "denied")
     for vbios in ("96.00", "96.01"):
         nvml.set(0, uuid=f"GPU-{vbios}", vbios=vbios)
         node.settle()
-        assert [card.vbios for card in node.inventory.gpus] == [vbios]
+        assert [gpu.vbios for gpu in node.inventory.gpus] == [vbios]
 
 
 def test_a_pause_lets_go_of_nvml_until_it_is_withdrawn(nvml, start, tmp_path):
     pause, node = GpuPause(tmp_path), start(tmp_path, **SHORT_TIMEOUTS)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
     assert pause.is_held() and nvml_processes()
     nvml.set(0, power="hang")  # The process ends even while a call hangs.
     node.until_health("stalled")
@@ -288,7 +288,7 @@ def test_a_pause_lets_go_of_nvml_until_it_is_withdrawn(nvml, start, tmp_path):
     assert (node.tick().gpu, node.health.state, nvml_processes()) == ([], "paused", [])
     nvml.set(0, power=1)
     pause.withdraw()
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
     assert pause.is_held() and node.events == []
 
 
@@ -299,7 +299,7 @@ def test_an_agent_that_starts_in_a_pause_waits_for_its_end(start, tmp_path):
     assert (node.tick().gpu, node.health.state, nvml_processes()) == ([], "paused", [])
     assert not pause.is_held()
     pause.request(time.time() - 1)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
 
 
 def test_a_crashed_library_is_started_again(nvml, start):
@@ -308,19 +308,19 @@ def test_a_crashed_library_is_started_again(nvml, start):
     assert node.until_health("failed").gpu == []
     assert "the NVML process ended" in node.health.reason
     nvml.set(1, temp=59)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
 
 
 def test_a_frozen_process_is_replaced(start, monkeypatch):
     node = start(**SHORT_TIMEOUTS)
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
     [child] = nvml_processes()
     child.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as hurry:
         hurry.setattr(child_backend, "SILENCE_LIMIT_S", 0)
         node.until(lambda sample: not sample.gpu and "NVML does not answer" in node.health.reason)
     assert node.health.state == "stalled"
-    until_cards(node, BOTH)
+    until_gpus(node, BOTH)
     assert not is_running(child)
 
 

@@ -22,10 +22,10 @@ USED, TOTAL, RESERVED = (f"mem_{name}_bytes / 1048576" for name in ("used", "tot
 
 
 def load_link_status(nvml, path):
-    cards = re.split(r"^GPU \d+: ", path.read_text(), flags=re.M)[1:]
-    nvml.set(count=len(cards))
-    for index, status in enumerate(cards):
-        nvml.add_card(index)
+    gpus = re.split(r"^GPU \d+: ", path.read_text(), flags=re.M)[1:]
+    nvml.set(count=len(gpus))
+    for index, status in enumerate(gpus):
+        nvml.add_gpu(index)
         set_link_status(nvml, index, status)
 
 
@@ -72,7 +72,7 @@ def select(_nvml_builds, tmp_path_factory):
 
 
 # Where SOURCES.md is silent, the value is read off the capture.
-CARDS = {
+GPUS = {
     "gtx-1660-ti": {
         USED: 0, TOTAL: 5912, RESERVED: None, "temp_c": 40, "mem_temp_c": None, "power_w": 8.93,
         "power_limit_w": 130, "mig_instances": None, "ecc_uncorrected_total": None, "mem_util_pct": 1,
@@ -133,10 +133,10 @@ FACTS = {
 }
 
 
-@pytest.mark.parametrize("node", CARDS)
+@pytest.mark.parametrize("node", GPUS)
 def test_readings(select, node):
-    [row] = select(node, *CARDS[node])
-    assert dict(zip(CARDS[node], row, strict=True)) == CARDS[node]
+    [row] = select(node, *GPUS[node])
+    assert dict(zip(GPUS[node], row, strict=True)) == GPUS[node]
 
 
 @pytest.mark.parametrize("node", FACTS)
@@ -151,12 +151,12 @@ def test_driver_versions(select):
     assert versions("rtx-4000-sff-ada-v13", "gpu_driver", "cuda_version") == [("595.84", "13.2")]
 
 
-def test_what_real_cards_lack_is_no_fault(select):
-    for node in CARDS:
+def test_what_real_gpus_lack_is_no_fault(select):
+    for node in GPUS:
         assert select(node, "state", view="source", where="source = 'gpu'", order="ts") == [("ok",)], node
 
 
-def test_a_power_brake_on_eight_cool_cards(select):
+def test_a_power_brake_on_eight_cool_gpus(select):
     rows = select("535.161", "held_back", "sm_clock_mhz", "sm_clock_top_mhz")
     assert rows == [("hardware slowdown, power brake", 86, 1980)] * 8
     temperatures, replays = zip(*select("535.161", "temp_c", "pcie_replays_total"), strict=True)
@@ -164,14 +164,14 @@ def test_a_power_brake_on_eight_cool_cards(select):
     assert replays == (67, 63, 52, 43, 49, 53, 82, 67)
 
 
-def test_two_of_eight_cards_at_their_power_cap(select):
-    cards = partial(select, "535.154", view="gpu join gpu_inventory using (node, uuid, device)")
+def test_two_of_eight_gpus_at_their_power_cap(select):
+    gpus = partial(select, "535.154", view="gpu join gpu_inventory using (node, uuid, device)")
     columns = ("pci", "util_pct", "power_w", "power_limit_w", "temp_c", "held_back", "state")
-    assert cards(*columns, where="held_back != ''") == [
+    assert gpus(*columns, where="held_back != ''") == [
         ("0000:23:00.0", 97, 445.38, 450, 72, "power cap", "ok"),
         ("0000:81:00.0", 100, 446.36, 450, 76, "power cap", "ok"),
     ]
-    assert cards("util_pct", where="held_back = ''") == [(0,)] * 6
+    assert gpus("util_pct", where="held_back = ''") == [(0,)] * 6
 
 
 def test_four_equal_mig_instances(select):
@@ -220,7 +220,7 @@ def test_a_cube_mesh(select):
     assert between("peer = 'mlx5_0'") == ["NODE"] * 2 + ["PIX"] * 2 + ["SYS"] * 4
 
 
-def test_eight_cards_behind_nvswitches(select):
+def test_eight_gpus_behind_nvswitches(select):
     node = "h100-8gpu-nvswitch"
     assert paths(select, node, "peer_kind = 'gpu'") == ["NV18"] * 2 * 28
     assert select(node, "numa_node", view="gpu_inventory") == [(0,)] * 4 + [(1,)] * 4

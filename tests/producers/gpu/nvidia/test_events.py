@@ -9,7 +9,7 @@ from rackpulse.producers.gpu.nvidia.devices import NvmlDevice
 from rackpulse.producers.gpu.nvidia.events import XidListener
 
 
-def test_each_xid_comes_once_and_names_its_card(nvml, start):
+def test_each_xid_comes_once_and_names_its_gpu(nvml, start):
     node = start()
     node.settle()
     nvml.xid(1, 79)
@@ -22,7 +22,7 @@ def test_each_xid_comes_once_and_names_its_card(nvml, start):
     ]
 
 
-def test_a_card_that_cannot_be_watched_costs_no_other_its_xids(nvml, start):
+def test_a_gpu_that_cannot_be_watched_costs_no_other_its_xids(nvml, start):
     nvml.set(0, events="error 3")
     nvml.xid(1, 31)
     node = start()
@@ -30,7 +30,7 @@ def test_a_card_that_cannot_be_watched_costs_no_other_its_xids(nvml, start):
     assert node.health.state == "ok"
 
 
-def test_a_watch_that_comes_back_late_does_not_replace_the_set_of_the_other_cards(monkeypatch):
+def test_a_watch_that_comes_back_late_does_not_replace_the_set_of_the_other_gpus(monkeypatch):
     is_creating, go_on, sets = threading.Event(), threading.Event(), []
 
     def create():
@@ -43,10 +43,10 @@ def test_a_watch_that_comes_back_late_does_not_replace_the_set_of_the_other_card
     monkeypatch.setattr(pynvml, "nvmlDeviceRegisterEvents", lambda handle, types, into: sets.append(into))
     monkeypatch.setattr(pynvml, "nvmlEventSetWait_v2", lambda *_: threading.Event().wait())
     listener = XidListener()
-    cards = [
+    gpus = [
         NvmlDevice(ctypes.c_void_p(1 + index), GpuInventory(f"GPU-{index}", str(index))) for index in (0, 1)
     ]
-    late, other = (threading.Thread(target=listener.watch, args=[card]) for card in cards)
+    late, other = (threading.Thread(target=listener.watch, args=[gpu]) for gpu in gpus)
     late.start()
     is_creating.wait()
     other.start()

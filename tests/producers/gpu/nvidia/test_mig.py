@@ -35,5 +35,5 @@ def test_no_instances_differ_from_instances_that_cannot_be_listed(nvml, start):
     nvml.set(0, mig=1)
     nvml.set(1, mig=1, mig0_instance="error 4")
     node = start()
-    assert [card.mig_instances for card in node.settle().gpu] == [0, None]
+    assert [gpu.mig_instances for gpu in node.settle().gpu] == [0, None]
     assert node.health.state == "denied"

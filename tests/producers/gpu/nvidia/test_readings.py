@@ -26,14 +26,14 @@ LOADED = GpuReading(
 )
 
 
-def first_card(node):
+def first_gpu(node):
     return replace(node.settle().gpu[0], monotonic_us=0)
 
 
-def test_what_a_card_lacks_is_not_zero_and_not_a_fault(nvml, start):
+def test_what_a_gpu_lacks_is_not_zero_and_not_a_fault(nvml, start):
     nvml.set(0, busy="error 3", mem_temp="error 3", field186="error 2")
     node = start()
-    assert first_card(node) == replace(LOADED, util_pct=None, mem_util_pct=None, mem_temp_c=None)
+    assert first_gpu(node) == replace(LOADED, util_pct=None, mem_util_pct=None, mem_temp_c=None)
     assert node.health.state == "ok"
 
 
@@ -42,14 +42,14 @@ def test_an_old_driver_answers_through_the_older_calls(nvml, start):
     nvml.set(0, reasons=0x88, compute=f"42 {MIB} -1", gpm=1, margin=26)
     node = start()
     memory = {"mem_used_bytes": (19818 + 479) * MIB, "mem_reserved_bytes": None}
-    assert first_card(node) == replace(LOADED, held_back_bits=0x88, processes=1, **memory)
+    assert first_gpu(node) == replace(LOADED, held_back_bits=0x88, processes=1, **memory)
     assert node.health.state == "ok"
 
 
-def test_a_card_beyond_its_limit_has_a_negative_margin(nvml, start):
+def test_a_gpu_beyond_its_limit_has_a_negative_margin(nvml, start):
     nvml.set(0, margin=-2)
     nvml.set(1, capability="8.0", slowdown_temp=55)
-    assert [card.temp_margin_c for card in start().settle().gpu] == [-2, 55 - 59]
+    assert [gpu.temp_margin_c for gpu in start().settle().gpu] == [-2, 55 - 59]
 
 
 def test_counters_reach_sql_in_their_units(nvml, start, store):
@@ -63,8 +63,8 @@ def test_counters_reach_sql_in_their_units(nvml, start, store):
     before = node.settle()
     set_counters(11)
     after = node.tick()
-    for card, later in zip(before.gpu, after.gpu, strict=True):
-        later.monotonic_us = card.monotonic_us + 20 * 10**6  # The ticks did not wait for their time.
+    for gpu, later in zip(before.gpu, after.gpu, strict=True):
+        later.monotonic_us = gpu.monotonic_us + 20 * 10**6  # The ticks did not wait for their time.
     ingest(store, before, after)
     columns = "energy_j, mean_power_w, power_capped_s, heat_capped_s, nvlink_tx_bytes, nvlink_rx_bytes"
     *_, row = query(store, f"select {columns} from gpu where device = '0' order by ts")

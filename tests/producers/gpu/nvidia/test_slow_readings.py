@@ -1,4 +1,4 @@
-"""The processes that hold the cards, and the cards' memory and NVLink errors."""
+"""The processes that hold the GPUs, and the GPUs' memory and NVLink errors."""
 
 import json
 import subprocess
@@ -18,7 +18,7 @@ def test_a_process_that_the_agent_cannot_see_keeps_its_row(nvml, start, root):
     sample = start().settle()
     rows = [(one.pid, one.name, one.user, one.pgid, one.gpu_mem_bytes) for one in sample.gpu_process]
     assert rows == [(42, "python3", "1000", 40, 5 * MIB), (77, None, None, None, None)]
-    assert [card.processes for card in sample.gpu] == [2, None]
+    assert [gpu.processes for gpu in sample.gpu] == [2, None]
 
 
 def test_a_driver_that_garbles_the_list_is_not_asked(nvml, start):
@@ -55,7 +55,7 @@ def test_in_a_container_nothing_is_taken_from_the_list(nvml, start, root, listed
     assert [(group.gpus, group.gpu_mem_bytes) for group in sample.process] == [(None, None)]
     [health] = [one for one in sample.source if one.source == "process"]
     assert "outside the agent's container" in health.reason and "PID namespace" in health.fix
-    assert node.health.state == "ok"  # Otherwise no rule would miss a card.
+    assert node.health.state == "ok"  # Otherwise no rule would miss a GPU.
 
 
 def test_doctor_in_a_real_pid_namespace_says_that_processes_are_unknown(nvml):
@@ -63,8 +63,8 @@ def test_doctor_in_a_real_pid_namespace_says_that_processes_are_unknown(nvml):
     contained = ["unshare", "--pid", "--fork", "--mount-proc"]
     if subprocess.run([*contained, "true"], capture_output=True).returncode:
         unavailable("making a PID namespace needs root")
-    for card in (0, 1):
-        nvml.set(card, compute="", graphics="")
+    for gpu in (0, 1):
+        nvml.set(gpu, compute="", graphics="")
     answer = subprocess.run([*contained, RACKPULSE, "doctor", "--format", "json"], capture_output=True)
     of_gpus = [one for one in json.loads(answer.stdout) if one["source"] == "gpu"]
     assert {one["measured"] for one in of_gpus if "processes" in one["what"]} == {False}
@@ -91,13 +91,13 @@ def test_memory_wear(nvml, start):
 def test_the_newer_recovery_actions(nvml, start):
     nvml.set(0, field230=pynvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT)
     nvml.set(1, field230=pynvml.NVML_GPU_RECOVERY_ACTION_BUS_RESET)
-    assert [card.recovery_action for card in start().settle().gpu] == ["system reboot", "bus reset"]
+    assert [gpu.recovery_action for gpu in start().settle().gpu] == ["system reboot", "bus reset"]
 
 
 def test_a_link_that_stops_answering_keeps_its_errors_in_the_sum(nvml, start):
     def links():
-        card = node.settle().gpu[0]
-        return card.nvlinks_up, card.nvlink_replays, card.nvlink_recoveries, card.nvlink_crc_errors
+        gpu = node.settle().gpu[0]
+        return gpu.nvlinks_up, gpu.nvlink_replays, gpu.nvlink_recoveries, gpu.nvlink_crc_errors
 
     nvml.set(0, field91=3, link0="switch", link1="switch", link2="switch")
     nvml.set(0, **by_link(161, 100, 20, 3), **by_link(162, 0, 0, 1), **by_link(163, 0, 7, 0))
@@ -124,6 +124,6 @@ def test_blackwell_has_other_link_errors(nvml, start):
     nvml.set(0, field91=2)
     for field in fields.values():
         nvml.set(0, **by_link(field, field, 2**33))
-    card = start().settle().gpu[0]
-    assert {name: getattr(card, name) - 2**33 for name in fields} == fields
-    assert (card.nvlink_replays, card.nvlink_crc_errors) == (None, None)
+    gpu = start().settle().gpu[0]
+    assert {name: getattr(gpu, name) - 2**33 for name in fields} == fields
+    assert (gpu.nvlink_replays, gpu.nvlink_crc_errors) == (None, None)

@@ -18,9 +18,9 @@ def paths(node):
 
 
 def wire(nvml, *far_ends):
-    for card in (0, 1):
-        links = {f"link{link}": end or PCI_ADDRESSES[1 - card] for link, end in enumerate(far_ends)}
-        nvml.set(card, field91=len(far_ends), **links, **{f"ancestor{1 - card}": 40, f"p2p{1 - card}": 0})
+    for gpu in (0, 1):
+        links = {f"link{link}": end or PCI_ADDRESSES[1 - gpu] for link, end in enumerate(far_ends)}
+        nvml.set(gpu, field91=len(far_ends), **links, **{f"ancestor{1 - gpu}": 40, f"p2p{1 - gpu}": 0})
 
 
 def test_a_link_that_goes_down_narrows_the_way(nvml, start):
@@ -31,7 +31,7 @@ def test_a_link_that_goes_down_narrows_the_way(nvml, start):
     assert paths(node) == {("0", "1"): "NV2", ("1", "0"): "NV2"}
 
 
-def test_cards_that_the_switch_keeps_apart_are_joined_by_pcie(nvml, start):
+def test_gpus_that_the_switch_keeps_apart_are_joined_by_pcie(nvml, start):
     wire(nvml, "switch")
     nvml.set(0, p2p1=5)
     nvml.set(1, p2p0=5)
@@ -57,8 +57,8 @@ def test_the_nvlink_domain(nvml, start):
     def domain(**answers):
         nvml.set(0, **answers)
         node.settle()
-        card = node.inventory.gpus[0]
-        return card.nvlink_domain, card.nvlink_domain_state, card.nvlink_domain_bandwidth
+        gpu = node.inventory.gpus[0]
+        return gpu.nvlink_domain, gpu.nvlink_domain_state, gpu.nvlink_domain_bandwidth
 
     node, name = start(), "00010203-0405-0607-0809-0a0b0c0d0e0f.32766"
     assert domain(fabric="0", fabric_health=0) == (None, None, None)
@@ -95,10 +95,10 @@ def test_imex(start, root, tmp_path, monkeypatch, script, state):
         ("pci0000:20 0000:20:01.0 0000:21:00.0", 1, "SYS"),
     ],
 )
-def test_the_way_from_a_card_to_an_adapter(root, steps, numa_node, path):
-    place(root, "card", f"{SWITCH} 0000:12:00.0 0000:13:00.0".split(), 0)
+def test_the_way_from_a_gpu_to_an_adapter(root, steps, numa_node, path):
+    place(root, "gpu", f"{SWITCH} 0000:12:00.0 0000:13:00.0".split(), 0)
     place(root, "adapter", steps.split(), numa_node)
-    assert path_between(locate(root / "card"), locate(root / "adapter"), numa_nodes=2) == path
+    assert path_between(locate(root / "gpu"), locate(root / "adapter"), numa_nodes=2) == path
 
 
 def test_the_fabrics_health_by_nvmls_masks(nvml, start):
@@ -126,12 +126,12 @@ def test_the_top_width_is_no_more_than_the_slots(nvml, start, root, slot, lanes,
     (root / "sys/bus/pci/devices").mkdir(parents=True, exist_ok=True)
     (root / "sys/bus/pci/devices/0000:19:00.0").symlink_to(port / "0000:19:00.0")
     nvml.set(0, pcie_width=lanes, pcie_width_top=16)
-    card = start().settle().gpu[0]
-    assert (card.pcie_width, card.pcie_width_top) == (lanes, top)
+    gpu = start().settle().gpu[0]
+    assert (gpu.pcie_width, gpu.pcie_width_top) == (lanes, top)
 
 
-def test_the_placeholder_link_of_a_card_that_c2c_attaches_is_no_reading(nvml, start):
+def test_the_placeholder_link_of_a_gpu_that_c2c_attaches_is_no_reading(nvml, start):
     nvml.set(0, name="NVIDIA GH200 480GB", pcie_gen=4, pcie_gen_top=4, pcie_width=1, pcie_width_top=16)
     nvml.set(1, pcie_gen=1, pcie_gen_top=1, pcie_width=1, pcie_width_top=16)
-    for card in start().settle().gpu:
-        assert (card.pcie_gen, card.pcie_gen_top, card.pcie_width, card.pcie_width_top) == (None,) * 4
+    for gpu in start().settle().gpu:
+        assert (gpu.pcie_gen, gpu.pcie_gen_top, gpu.pcie_width, gpu.pcie_width_top) == (None,) * 4

@@ -51,7 +51,7 @@ def with_pods(tmp_path, nvml, stand_in, monkeypatch):
 
 
 def owners(sample):
-    return {card.uuid: (card.job_id, card.reserved) for card in sample.gpu}
+    return {gpu.uuid: (gpu.job_id, gpu.reserved) for gpu in sample.gpu}
 
 
 def test_a_jobs_pods_are_one_reading_whose_cpu_time_survives_a_pods_end(with_pods, tmp_path):
@@ -81,7 +81,7 @@ def test_a_jobs_pods_are_one_reading_whose_cpu_time_survives_a_pods_end(with_pod
 @pytest.mark.parametrize(
     "ids", [("GPU-0::3", "GPU-0::4"), ("GPU-0", "GPU-0")], ids=["time slices", "one claim"]
 )
-def test_a_shared_card_is_reserved_once_and_is_no_jobs_own(with_pods, ids):
+def test_a_shared_gpu_is_reserved_once_and_is_no_jobs_own(with_pods, ids):
     sharers = [
         (pod(f"p{n}", gpu=1), device(one, resource="nvidia.com/gpu.shared")) for n, one in enumerate(ids)
     ]
@@ -90,13 +90,13 @@ def test_a_shared_card_is_reserved_once_and_is_no_jobs_own(with_pods, ids):
         assert [one.gpus for one in sample.job_usage] == [None, None]
 
 
-def test_metrics_name_the_pod_that_has_a_card_or_an_instance_alone(with_pods, nvml):
+def test_metrics_name_the_pod_that_has_a_gpu_or_an_instance_alone(with_pods, nvml):
     def labelled(scrape):
         names = ("gpu", "GPU_I_ID", "namespace", "pod", "container", "hpc_job")
         return {tuple(map(one.labels.get, names)) for one in scrape.select("DEV_FB_USED")}
 
     nvml.set(count=3)
-    nvml.add_card(2)
+    nvml.add_gpu(2)
     nvml.set(2, mig=1, mig0_instance=7, mig0_name="MIG 1g.10gb", mig0_uuid="MIG-a", mig0_sms=16)
     nvml.set(2, mig0_used=0, mig0_total=2**30)
     devices = {"rank0": "GPU-0", "one": "GPU-1::0", "other": "GPU-1::1", "small": "MIG-a"}
@@ -111,10 +111,10 @@ def test_metrics_name_the_pod_that_has_a_card_or_an_instance_alone(with_pods, nv
 
 
 def test_gkes_names_are_minor_numbers(with_pods, tmp_path):
-    cards = {"0000:19:00.0": 1, "0000:3b:00.0": 0}
+    gpus = {"0000:19:00.0": 1, "0000:3b:00.0": 0}
     write(
         tmp_path,
-        {f"proc/driver/nvidia/gpus/{pci}/information": f"Device Minor: \t {n}\n" for pci, n in cards.items()},
+        {f"proc/driver/nvidia/gpus/{pci}/information": f"Device Minor: \t {n}\n" for pci, n in gpus.items()},
     )
     with with_pods((pod("p", gpu=1), device("nvidia0"))) as node:
         assert node.until(lambda one: owners(one) == {"GPU-0": (None, 0), "GPU-1": ("default/p", 1)})
@@ -149,7 +149,7 @@ def test_the_captured_claim_and_slice(stand_in):
     assert list(kubelet.dra_names([offered]).values()) == ["0003:00:02.0"]
 
 
-def test_a_pod_on_anothers_card_is_reported_and_costs_only_that_cards_owner(with_pods, nvml):
+def test_a_pod_on_anothers_gpu_is_reported_and_costs_only_that_gpus_owner(with_pods, nvml):
     nvml.set(0, compute="101 1000 -1")
     with with_pods((pod("train", gpu=2), device("GPU-0", "GPU-1")), (pod("stray"), b"")) as node:
         node.until(lambda one: owners(one) == {"GPU-0": (None, 1), "GPU-1": ("default/train", 1)})
@@ -158,7 +158,7 @@ def test_a_pod_on_anothers_card_is_reported_and_costs_only_that_cards_owner(with
         assert node.until(lambda one: owners(one)["GPU-0"] == ("default/train", 1))
 
 
-def test_a_card_is_free_again_once_the_nodes_only_gpu_process_has_ended(with_pods, nvml):
+def test_a_gpu_is_free_again_once_the_nodes_only_gpu_process_has_ended(with_pods, nvml):
     nvml.set(0, compute="100 1000 -1")
     nvml.set(1, compute="")
     with with_pods((pod("stray"), b"")) as node:
@@ -167,7 +167,7 @@ def test_a_card_is_free_again_once_the_nodes_only_gpu_process_has_ended(with_pod
         assert node.until(lambda one: owners(one) == {"GPU-0": (None, 0), "GPU-1": (None, 0)})
 
 
-def test_a_pod_without_a_process_still_holds_its_card(with_pods):
+def test_a_pod_without_a_process_still_holds_its_gpu(with_pods):
     node = with_pods((pod("pulling", gpu=1), device("GPU-0")))
     shutil.rmtree(node.cgroups["pulling"] / "cri-containerd-1.scope")
     with node:
@@ -189,8 +189,8 @@ def test_a_mig_instance_by_either_name(with_pods, nvml, tmp_path, name):
         assert {one.labels["GPU_I_ID"]: one.labels.get("pod") for one in series} == {"7": "p", "8": None}
 
 
-def test_an_amd_card_is_held_by_its_address(with_pods, nvml, tmp_path):
+def test_an_amd_gpu_is_held_by_its_address(with_pods, nvml, tmp_path):
     nvml.set(count=0)
-    amd.add_cards(tmp_path)
+    amd.add_gpus(tmp_path)
     with with_pods((pod("p", **{"amd.com/gpu": 1}), device(amd.address(1), resource="amd.com/gpu"))) as node:
         assert node.until(lambda one: owners(one) == {amd.uuid(0): (None, 0), amd.uuid(1): ("default/p", 1)})

@@ -119,5 +119,5 @@ def test_an_end_is_sent_once_and_a_pod_that_vanished_unseen_is_unknown():
     ]
 
 
-def test_a_share_of_a_cards_memory_is_no_number_of_gpus():
+def test_a_share_of_a_gpus_memory_is_no_number_of_gpus():
     assert requested_gpus(typed(pod("p", gpu=1, **{"nvidia.com/gpumem": 3000}))) == 1

@@ -7,12 +7,12 @@ from tests.support.tables import compact_all
 
 @pytest.mark.parametrize("compacted", [False, True])
 def test_a_window_is_one_row_with_late_data_included(store, compacted):
-    def card(second, sequence, power_w, held_back, replays):
+    def gpu(second, sequence, power_w, held_back, replays):
         fields = {"power_mw": power_w * 1000, "held_back_bits": held_back, "pcie_replays": replays}
         return sample(second, gpu=fields, sequence=sequence, clock_s=sequence)
 
-    ingest(store, card(10, 0, 100, 0x4, 50), card(59, 1, 200, None, 52), card(60, 2, 900, 0, 52))
-    ingest(store, card(5, 3, 600, 0x80, 55))  # The clock was stepped back.
+    ingest(store, gpu(10, 0, 100, 0x4, 50), gpu(59, 1, 200, None, 52), gpu(60, 2, 900, 0, 52))
+    ingest(store, gpu(5, 3, 600, 0x80, 55))  # The clock was stepped back.
     if compacted:
         compact_all(store, "gpu_1m")
         assert [file.rows for file in store.open_tables()["gpu_1m"].files()] == [2]
@@ -40,7 +40,7 @@ def test_an_hour_of_a_large_memory_does_not_overflow(store):
     assert query(store, "select mem_used_bytes from cpu_1h") == [(2**43,)]
 
 
-def test_a_cards_windows_split_by_job_run_while_its_counters_go_on(store):
+def test_a_gpus_windows_split_by_job_run_while_its_counters_go_on(store):
     runs = [(None, None), ("7", 0), ("7", 1), ("7", 1)]
     ingest(
         store,

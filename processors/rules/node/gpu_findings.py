@@ -10,7 +10,7 @@ from rackpulse.processors.rules.node.context import NodeContext
 from rackpulse.processors.rules.node.rule import Judge
 
 
-def card_finding(
+def gpu_finding(
     context: NodeContext, row: Row, severity: Severity, what: str, action: str, **more: Any
 ) -> Finding:
     more["evidence"] = {"uuid": row["uuid"]} | more.get("evidence", {})
@@ -20,8 +20,8 @@ def card_finding(
     )
 
 
-def each_card(needs: Sequence[str], judge: Callable[[NodeContext, Row], Finding | None]) -> Judge:
-    """Apply `judge` to each card that is on the bus and has a value in any of the columns in `needs`."""
+def each_gpu(needs: Sequence[str], judge: Callable[[NodeContext, Row], Finding | None]) -> Judge:
+    """Apply `judge` to each GPU that is on the bus and has a value in any of the columns in `needs`."""
     return lambda context, rows: {
         row["uuid"]: judge(context, row)
         for row in rows

@@ -37,7 +37,7 @@ NUMBERS = {
     view_column(field): (theirs, DRIFTS.get(theirs, 1.5 * tolerance))
     for theirs, (field, _, tolerance) in NVIDIA_SMI_FIELDS.items()
 } | {"pcie_width_top": ("pcie.link.width.max", 0), "mean_power_w": ("power.draw", 30)}
-# Some cards and drivers give these to us and not to nvidia-smi, or the other way round.
+# Some GPUs and drivers give these to us and not to nvidia-smi, or the other way round.
 MAY_BE_ONE_SIDED = ("temp_margin_c", "mean_power_w", "rows_remapped_")
 TEXTS = {
     "device": "index",
@@ -49,7 +49,7 @@ TEXTS = {
 
 
 def nvidia_smi(field):
-    """Return the field by UUID: None where the card lacks it, and nothing if nvidia-smi does not know it."""
+    """Return the field by UUID: None where the GPU lacks it, and nothing if nvidia-smi does not know it."""
     command = ["nvidia-smi", f"--query-gpu=uuid,{field}", "--format=csv,noheader,nounits"]
     result = subprocess.run(command, capture_output=True, text=True)
     rows = csv.reader([] if result.returncode else result.stdout.splitlines(), skipinitialspace=True)
@@ -60,7 +60,7 @@ def ours(data, column, view):
     return dict(query(data, f"select uuid, {column} from {view} group by 1"))
 
 
-def test_a_real_card_agrees_with_nvidia_smi(tmp_path):
+def test_a_real_gpu_agrees_with_nvidia_smi(tmp_path):
     before = {field: nvidia_smi(field) for field, _ in NUMBERS.values()}
     assert run("up", "--no-dashboard", "--duration", 5, "--data", tmp_path).returncode == 0
     after = {field: nvidia_smi(field) for field in before}

@@ -30,7 +30,7 @@ _ONLY_FROM_AMDGPU = (
 )
 
 
-class CardState(Struct, frozen=True):
+class GpuState(Struct, frozen=True):
     power_limit_w: float
     nvlinks_up: int
     is_present: bool = True
@@ -63,7 +63,7 @@ class SimulatedGpu:
             nvlink_domain_bandwidth="full" if model.nvlinks else None,
         )
         self.chip = Chip(rng, index, model)
-        self.states = StateTimeline(CardState(model.limit_w, model.nvlinks))
+        self.states = StateTimeline(GpuState(model.limit_w, model.nvlinks))
         self.counters = CounterSet(rng)
         self.lifetime = CounterSet(rng)
         """The counts that outlast a reboot."""
@@ -96,7 +96,7 @@ class SimulatedGpu:
             reading.job_id, reading.run = rank.job.job_id, 0
         return reading
 
-    def _measure(self, now: Moment, rank: SimulatedRank, state: CardState) -> GpuReading:
+    def _measure(self, now: Moment, rank: SimulatedRank, state: GpuState) -> GpuReading:
         rng, counts, held = self._rng, self.counters.counts, self._processes_memory(rank)
         reading = GpuReading(
             now.uptime_us,
@@ -133,7 +133,7 @@ class SimulatedGpu:
             reading.tensor_active_bp = round(5800 * mean.useful * noise)
             reading.dram_active_bp = round(3500 * mean.useful * noise)
         if self.model.nvlinks:
-            if rank.job and len(rank.job.cards) > 1:
+            if rank.job and len(rank.job.gpus) > 1:
                 sent = rank.job.profile.nvlink_bytes_per_s * mean.traffic * now.elapsed_s
                 counts["nvlink_bytes"] += round(sent * noise)
             reading.nvlink_tx_bytes = reading.nvlink_rx_bytes = counts["nvlink_bytes"]
@@ -192,7 +192,7 @@ class SimulatedGpu:
             return [(instance, round(0.85 * memory_gb * GIB)) for instance, _, _, memory_gb in _IN_USE]
         return [(None, round(0.95 * rank.job.profile.load * self._memory_bytes))]
 
-    def _add_power(self, reading: GpuReading, now: Moment, rank: SimulatedRank, state: CardState) -> None:
+    def _add_power(self, reading: GpuReading, now: Moment, rank: SimulatedRank, state: GpuState) -> None:
         chip, rng, counts = self.chip, self._rng, self.counters.counts
         computing_w = (rank.job.profile if rank.job else TRAINING).computing_w
         capped_share = chip.clock_share(computing_w, state.power_limit_w)
@@ -201,7 +201,7 @@ class SimulatedGpu:
         latest_w = chip.power_w(rank.latest, computing_w, share, is_held=rank.has_process)
         chip.warm(mean_w, now.elapsed_s, is_badly_cooled=state.is_badly_cooled)
 
-        # A power brake or set clocks always throttle, heat only while the card works, and the power cap only
+        # A power brake or set clocks always throttle, heat only while the GPU works, and the power cap only
         # during kernels.
         is_hot = state.held_back_bits == TOO_HOT and rank.latest.computing > 0
         is_capped = share == capped_share < 1
@@ -232,7 +232,7 @@ class SimulatedAmdGpu(SimulatedGpu):
         self.facts.uuid = self.facts.uuid.replace("GPU-", AMD_PREFIX)
         self.facts.nvlink_domain_state = self.facts.nvlink_domain_bandwidth = None
 
-    def _measure(self, now: Moment, rank: SimulatedRank, state: CardState) -> GpuReading:
+    def _measure(self, now: Moment, rank: SimulatedRank, state: GpuState) -> GpuReading:
         reading = super()._measure(now, rank, state)
         return replace(
             reading,
