@@ -187,7 +187,7 @@ def _findings(
     )
     sources = [one.as_reading(name) for name, one in snapshot.healths.items()]
     for group in BUILT_IN_RULES:
-        if group.family not in (CPU, JOB_USAGE):  # Their rules are about jobs.
+        if group.family not in (CPU, JOB_USAGE):  # Their sources are not read here.
             readings = sources if group.family is SOURCE else snapshot.latest(group.family)
             rows = [_row(group.family, one) for one in readings]
             group.remember(context, rows)
