@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from rackpulse.config.alerts import AlertThresholds, Seconds
 from rackpulse.model import ALERTS_TOPIC, Event, decode_alert
 from rackpulse.model.catalogue import CPU, FAMILIES, FILESYSTEM, GPU, JOB_USAGE, NIC, SOURCE
 from rackpulse.model.rules import RULES
@@ -25,10 +26,9 @@ TEXTS = {
     "saturated": ["", "", "symbol_errors", ",link_downed,port_rcv_errors_total,ts"],
 }
 ODD_TEXTS = ["a", "b", "", "\x1b[2J\n\0é'\"{}%s"]
-NO_HOLDS = """[alert_thresholds]
-gpu_missing_s = 0\nnvml_stalled_s = 0\nthermal_s = 0\npower_brake_s = 0\nnarrow_link_s = 0\nport_down_s = 0
-resolve_after_s = 10\nquiet_after_s = 20\nxid_quiet_s = 20
-"""
+_TIMES_S = {one.name: 0 for one in structs.fields(AlertThresholds) if one.type == Seconds}
+_TIMES_S |= {"resolve_after_s": 10, "quiet_after_s": 20, "xid_quiet_s": 20}
+NO_HOLDS = "[alert_thresholds]\n" + "".join(f"{name} = {time_s}\n" for name, time_s in _TIMES_S.items())
 
 
 def odd_readings(chance, family, clock_us):
@@ -183,11 +183,13 @@ def test_a_rules_own_triggers_find_what_judging_every_sample_finds(group, rule):
     def raised(rule):
         return alerts(samples, NO_HOLDS, groups=[replace(group, rules=[rule])])
 
-    # Each reading comes twice, since a trigger that waits for a change can only miss what stays the same.
-    odd = odd_stream(1, 250 if rule.name == "port_degraded" else 60, [group.family])
-    samples = [structs.replace(one, ts_us=one.ts_us + later_us) for one in odd for later_us in (0, 1000)]
     always = replace(rule, columns=[*rule.columns, *rule.on_change], when=None, on_change=())
-    triggered = raised(rule)
-    has_fired = rule.name in {one.rule for one in triggered}
-    assert triggered == raised(always)
-    assert has_fired, "it never fired: add a faulty value to NUMBERS, or its hold time to NO_HOLDS"
+    for count in (60, 250, 1000):
+        # Each reading comes twice, since a trigger that waits for a change can miss only what stays the same.
+        odd = odd_stream(1, count, [group.family])
+        samples = [structs.replace(one, ts_us=one.ts_us + later_us) for one in odd for later_us in (0, 1000)]
+        triggered = raised(rule)
+        assert triggered == raised(always)
+        if rule.name in {one.rule for one in triggered}:
+            return
+    pytest.fail("it never fired: add a faulty value to NUMBERS, and make its hold time a threshold")

@@ -28,7 +28,9 @@ def test_the_guides_rules_fire(gpu_rule, tmp_path):
     source = shutil.copytree(REPOSITORY / "rackpulse", tmp_path / "rackpulse")
     gpus, hosts = (source / f"processors/rules/node/{name}.py" for name in ("gpus", "hosts"))
     insert_before(source / "model/rules.py", '    "xid": ', NAME + '"high_load": RuleInfo("node", "Load"),\n')
-    insert_before(source / "config/alerts.py", "    thermal_s: ", f"    {THRESHOLD}    high_load_s: Seconds = 60\n")
+    insert_before(
+        source / "config/alerts.py", "    thermal_s: ", f"    {THRESHOLD}    high_load_s: Seconds = 60\n"
+    )
     insert_before(gpus, "GPU_RULES = ", "from .rule import is_at_least\n" + FUNCTION)
     insert_before(gpus, 'NodeRule("gpu_lost"', gpu_rule)
     insert_before(hosts, "HOST_RULES = ", OF_HOST)
