@@ -24,7 +24,7 @@ test: .venv/.dev  ## the quick tests; they need no root, Java or Chromium
 test-all: .venv/.dev  ## also those with real services, browsers and whole programs; about 25 minutes
 	$(PYTEST) --numprocesses 5 -m 'not long' $(ARGS)
 
-test-long: .venv/.dev  ## what CI has no time for: deeper fuzz and property tests, a rehearsal and one benchmark
+test-long: .venv/.dev  ## what CI has no time for: more rounds of some tests, a rehearsal and two benchmarks
 	$(PYTEST) --numprocesses 3 -m long $(ARGS)
 
 test-spark: .venv/.dev  ## the manual's example for Spark; it installs Spark, and needs Java

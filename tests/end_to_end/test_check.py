@@ -88,6 +88,7 @@ def test_a_healthy_run_names_nobody_and_a_slowed_node_and_pair_are_each_named(fa
         assert text in report.stdout
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("attempt", range(5))
 def test_the_verdicts_hold_five_times_out_of_five(fabric, store, attempt):

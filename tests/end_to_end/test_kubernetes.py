@@ -277,6 +277,8 @@ def test_a_watch_pages_and_lists_again_when_its_version_is_gone(server, monkeypa
             version = "1"
         return real_watch(self, path, kind, selector, version)
 
+    server.kill()  # A server forgets old versions when it restarts.
+    server.start()
     for number in range(5):
         server.create(pod(f"p{number}", "d1"))
     versions, real_watch, stop = [], api.Api.watch, threading.Event()

@@ -27,7 +27,7 @@ def test_each_injected_xid_is_an_alert_whose_delay_counts(tmp_path):
     assert delays.measure(tmp_path, nodes=128, seconds=10).alerts == 2 * 10
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_bucket_and_a_folder_store_the_same_run_and_the_server_counts_requests(tmp_path):
     run = bucket.measure(tmp_path, nodes=128, seconds=25, processors=1, beside_folder=True)
     assert run.folder_s > 0 and {"GET", "PUT", "LIST"} <= run.requests_per_day.keys()
