@@ -65,9 +65,9 @@ div:has(> .st-key-picker) {{ height: 0; margin-bottom: -1rem; align-self: end; z
 .stHtml .rp-figures a {{ display: block; color: inherit; text-decoration: none }}
 .rp-figures b {{ display: block; font-size: clamp(1.3rem, 2vw, 1.75rem); line-height: 1.25 }}
 .rp-figures small {{ font-size: inherit; opacity: .75; overflow-wrap: anywhere }}
-.rp-GPU-bad {{ background: {RED}33; box-shadow: inset 5px 0 {RED} }}
-.rp-GPU-warn {{ background: {ORANGE}2a; box-shadow: inset 5px 0 {ORANGE} }}
-.rp-GPU-good {{ box-shadow: inset 5px 0 {BLUE} }}
+.rp-stat-bad {{ background: {RED}33; box-shadow: inset 5px 0 {RED} }}
+.rp-stat-warn {{ background: {ORANGE}2a; box-shadow: inset 5px 0 {ORANGE} }}
+.rp-stat-good {{ box-shadow: inset 5px 0 {BLUE} }}
 .rp-heat {{ display: grid; grid-template-columns: fit-content(9rem) repeat(var(--columns), 1fr);
     gap: 3px 4px }}
 .rp-heat > small {{ font: .7rem/var(--height) monospace; white-space: nowrap; overflow-x: clip;

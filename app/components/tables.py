@@ -150,4 +150,4 @@ def show_stats(stats: Iterable[Stat]) -> None:
 
 def _stat_html(stat: Stat) -> str:
     content = f"{as_html(stat.label)}<b>{as_html(stat.value)}</b><small>{as_html(stat.note)}</small>"
-    return f'<div class="rp-GPU-{stat.tone}">{anchor(stat.link, content) if stat.link else content}</div>'
+    return f'<div class="rp-stat-{stat.tone}">{anchor(stat.link, content) if stat.link else content}</div>'
